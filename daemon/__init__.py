@@ -1,0 +1,1 @@
+"""The hub, the runner, and the commands that manage them."""

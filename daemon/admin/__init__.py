@@ -1,0 +1,1 @@
+"""The admin sockets and the command line."""

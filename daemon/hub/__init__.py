@@ -1,0 +1,1 @@
+"""The hub: resolves authority, signs calls, holds approvals and settles receipts."""

@@ -1,0 +1,1 @@
+"""The runner: holds the lease and link, verifies and journals calls, and supervises providers."""
