@@ -1,0 +1,111 @@
+"""A typed, bounded queue with one reader, and the slot in which an actor leaves an answer."""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Generic, TypeVar
+
+import trio
+
+from gatepost.protocol.errors import Code, Refusal
+
+T = TypeVar("T")
+
+
+class Mailbox(Generic[T]):
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._messages: deque[T] = deque()
+        self._reader = trio.lowlevel.ParkingLot()
+        self._writers = trio.lowlevel.ParkingLot()
+        self._unread_since = 0.0
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    @property
+    def unread_for(self) -> float:
+        """Seconds for which messages have waited with none being taken."""
+        return trio.current_time() - self._unread_since if self._messages else 0.0
+
+    def offer(self, message: T) -> None:
+        """For the network's edge: refuses when full, so that a flood delays nobody else."""
+        if len(self._messages) >= self._capacity:
+            raise Refusal(Code.OVERLOADED)
+        if not self._messages:
+            self._unread_since = trio.current_time()
+            self._reader.unpark()
+        self._messages.append(message)
+
+    async def send(self, message: T) -> None:
+        """Waits for room, and does not yield when there is some. If cancelled, the message was not queued."""
+        while len(self._messages) >= self._capacity:
+            await self._writers.park()
+        self.offer(message)
+
+    async def take(self, most: int) -> list[T]:
+        """Whatever has queued, as soon as there is anything: a lone message never waits on a timer."""
+        if self._messages:
+            await trio.lowlevel.checkpoint()
+        while not self._messages:
+            await self._reader.park()
+        batch = [self._messages.popleft() for _ in range(min(most, len(self._messages)))]
+        self._unread_since = trio.current_time()
+        self._writers.unpark(count=len(batch))
+        return batch
+
+    def batches(self, most: int = 512) -> AsyncIterator[list[T]]:
+        return _Batches(self, most)
+
+
+class _Batches(Generic[T]):
+    def __init__(self, mailbox: Mailbox[T], most: int) -> None:
+        self._mailbox, self._most = mailbox, most
+
+    def __aiter__(self) -> "_Batches[T]":
+        return self
+
+    async def __anext__(self) -> list[T]:
+        return await self._mailbox.take(self._most)
+
+
+class Promise(Generic[T]):
+    """One value or one refusal, for any number of waiters. The first answer stands."""
+
+    __slots__ = ("_ready", "_refusal", "_value")
+    _value: T
+
+    def __init__(self) -> None:
+        self._ready = trio.Event()
+        self._refusal: Refusal | None = None
+
+    @property
+    def answered(self) -> bool:
+        return self._ready.is_set()
+
+    def keep(self, value: T) -> None:
+        if not self._ready.is_set():
+            self._value = value
+            self._ready.set()
+
+    def refuse(self, refusal: Refusal) -> None:
+        if not self._ready.is_set():
+            self._refusal = refusal
+            self._ready.set()
+
+    async def wait(self) -> T:
+        if not self._ready.is_set():
+            await self._ready.wait()
+        if self._refusal:
+            raise self._refusal
+        return self._value
+
+
+class Signal:
+    """Wakes all who wait for the next change. Take `upcoming` before reading the state, so that none is missed."""
+
+    def __init__(self) -> None:
+        self.upcoming = trio.Event()
+
+    def fire(self) -> None:
+        self.upcoming.set()
+        self.upcoming = trio.Event()
