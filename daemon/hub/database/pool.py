@@ -1,0 +1,155 @@
+"""A bounded pool of connections, made as they are needed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Self, TypeVar
+
+import msgspec
+import psycopg
+import trio
+from psycopg.pq import TransactionStatus
+from psycopg.sql import Identifier
+
+from .connection import Answer, Connection, DatabaseLost
+from .queries import Query
+
+T = TypeVar("T")
+
+
+class Executor(ABC):
+    """Runs queries: each in a transaction of its own, or all in one. A cancelled statement may still commit."""
+
+    @abstractmethod
+    async def _execute(self, query: Query, parameters: dict[str, Any]) -> Answer: ...
+
+    async def rows(self, query: Query, /, **parameters: Any) -> list[tuple[Any, ...]]:
+        return (await self._execute(query, parameters)).rows
+
+    async def row(self, query: Query, /, **parameters: Any) -> tuple[Any, ...] | None:
+        return next(iter((await self._execute(query, parameters)).rows), None)
+
+    async def all(self, kind: type[T], query: Query, /, **parameters: Any) -> list[T]:
+        """Each row as a struct whose fields are named as the columns are."""
+        answer = await self._execute(query, parameters)
+        return [msgspec.convert(dict(zip(answer.columns, row, strict=True)), kind) for row in answer.rows]
+
+    async def one(self, kind: type[T], query: Query, /, **parameters: Any) -> T | None:
+        return next(iter(await self.all(kind, query, **parameters)), None)
+
+    async def run(self, query: Query, /, **parameters: Any) -> int:
+        """The number of rows affected."""
+        return (await self._execute(query, parameters)).affected
+
+
+class _Transaction(Executor):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.over = False
+        self._turn = trio.Lock()
+
+    async def _execute(self, query: Query, parameters: dict[str, Any]) -> Answer:
+        async with self._turn:
+            if self.over:
+                raise RuntimeError(f"{query.name} was run after its transaction had ended.")
+            return await self.connection.execute(query, parameters)
+
+
+class _Notices:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> tuple[str, str]:
+        return await self._connection.notice()
+
+
+class Database(Executor):
+    def __init__(self, dsn: str, size: int, statement_seconds: float, wait_seconds: float) -> None:
+        self.dsn = dsn
+        self._statement_seconds = statement_seconds
+        self._wait_seconds = wait_seconds
+        self._places = trio.Semaphore(size)
+        self._idle: list[Connection] = []  # A stack, so that a light load keeps to one warm backend.
+        self._closed = False
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Executor]:
+        connection = await self._take()
+        transaction = _Transaction(connection)
+        try:
+            await connection.command(b"BEGIN")
+            yield transaction
+            if connection.status == TransactionStatus.INERROR:  # COMMIT would roll back and report no error.
+                raise psycopg.errors.InFailedSqlTransaction("A statement failed, so nothing was committed.")
+            await connection.command(b"COMMIT", commits=connection.status == TransactionStatus.INTRANS)
+        except Exception:
+            if connection.status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+                with suppress(DatabaseLost):
+                    await connection.command(b"ROLLBACK")
+            raise
+        finally:
+            transaction.over = True
+            self._give_back(connection)
+
+    @asynccontextmanager
+    async def listen(self, *channels: str) -> AsyncIterator[AsyncIterator[tuple[str, str]]]:
+        """Yields (channel, payload) for each NOTIFY from now on, and raises `DatabaseLost` once some may be missed."""
+        connection = await Connection.open(self.dsn, self._statement_seconds)
+        try:
+            await connection.command(b";".join(b"LISTEN " + Identifier(name).as_bytes() for name in channels))
+            yield _Notices(connection)
+        finally:
+            connection.close()
+
+    def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop().close()
+
+    async def _execute(self, query: Query, parameters: dict[str, Any]) -> Answer:
+        connection = await self._take()
+        try:
+            return await connection.execute(query, parameters)
+        finally:
+            self._give_back(connection)
+
+    async def _take(self) -> Connection:
+        try:
+            self._places.acquire_nowait()
+        except trio.WouldBlock:
+            with trio.move_on_after(self._wait_seconds) as waiting:
+                await self._places.acquire()
+            if waiting.cancelled_caught:
+                raise DatabaseLost(f"No connection came free within {self._wait_seconds:g} s.") from None
+        try:
+            if self._closed:
+                raise DatabaseLost("The hub is stopping.")
+            while self._idle:
+                if (connection := self._idle.pop()).reusable:
+                    return connection
+                connection.close()
+            return await Connection.open(self.dsn, self._statement_seconds)
+        except BaseException:
+            self._places.release()
+            raise
+
+    def _give_back(self, connection: Connection) -> None:
+        if connection.reusable and not self._closed:
+            self._idle.append(connection)
+        else:
+            connection.close()
+        self._places.release()
+
+
+@asynccontextmanager
+async def open_database(
+    dsn: str, size: int = 8, *, statement_seconds: float = 30, wait_seconds: float = 5
+) -> AsyncIterator[Database]:
+    database = Database(dsn, size, statement_seconds, wait_seconds)
+    try:
+        yield database
+    finally:
+        database.close()

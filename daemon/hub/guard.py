@@ -1,0 +1,252 @@
+"""One client's connection: hypercorn's HTTP/1.1 and WebSocket protocols, with every wait and buffer bounded.
+
+This stands in for hypercorn 0.18's `TCPServer` and `TaskGroup`, and reaches into its streams, so the version is pinned.
+
+| Unguarded                                            | Here                                                  |
+|------------------------------------------------------|-------------------------------------------------------|
+| a malformed handshake or frame ends the process      | it ends that connection                               |
+| `Upgrade: h2c` starts HTTP/2 before authentication   | it is ignored; only HTTP/1.1 is spoken                |
+| data after an oversized message is buffered          | the connection closes with 1009                       |
+| permessage-deflate lets 32 KB become 65 MiB          | it is never negotiated                                |
+| a peer that stops reading blocks sends and shutdown  | a send can be cancelled, and a write has a deadline   |
+| a handler that leaves messages unread leaks a socket | its inbox closes when it returns                      |
+
+A connection has a reader, a writer and the handler of its current request. Handlers only queue bytes for the writer,
+so cancelling one never tears a frame, and a response's head and body leave in one write.
+"""
+
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, cast
+
+import h11
+import structlog
+import trio
+from hypercorn.config import Config
+from hypercorn.events import Closed, Event, RawData, Updated
+from hypercorn.protocol import events
+from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.ws_stream import WSStream
+from hypercorn.trio.worker_context import WorkerContext
+
+from .asgi import Asgi, Disconnected, Scope
+
+log = structlog.get_logger()
+
+Stream = trio.SocketStream | trio.SSLStream[trio.SocketStream]
+_Message = dict[str, Any]
+
+_GONE = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
+_SLICE = 256 << 10
+_INBOX_MESSAGES = 8
+_BACKLOG_BYTES = 64 << 10
+_BACKLOG_PIECES = 4096
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How many seconds a peer may take. A handler may take as long as it likes."""
+
+    idle: float = 150  # Longer than proxies and clients keep a connection, so that they are the ones to close it.
+    head: float = 20  # For the TLS handshake and a request's whole head.
+    stall: float = 30  # Between two pieces of a request's body, or for one slice of what we send.
+    linger: float = 2
+
+
+class _Http(H11Protocol):
+    async def _check_protocol(self, event: h11.Request) -> None:
+        """Never switches to HTTP/2."""
+
+    async def _create_stream(self, request: h11.Request) -> None:
+        try:
+            await super()._create_stream(request)
+        except UnicodeError:
+            await self._send_error_response(400)
+            await self.send(Closed())
+
+    async def stream_send(self, event: events.Event) -> None:
+        if isinstance(event, events.Response) and (self.in_body or self.context.terminated.is_set()):
+            self.keep_alive_requests = self.config.keep_alive_max_requests  # This adds "Connection: close".
+        await super().stream_send(event)
+
+    @property
+    def in_body(self) -> bool:
+        return self.connection.their_state is h11.SEND_BODY
+
+    @property
+    def spent(self) -> bool:
+        """Whether hypercorn has refused a WebSocket's handshake or message, after which it would read on for ever."""
+        stream = self.stream
+        return isinstance(stream, WSStream) and (stream.closed or stream.buffer.length > stream.buffer.max_length)
+
+
+class _Inbox:
+    """A handler's messages. Only data waits for room; the disconnect comes after it, as often as it is asked for."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._sender, self._receiver = trio.open_memory_channel[_Message](_INBOX_MESSAGES)
+        self._last: _Message = {"type": f"{scope['type']}.disconnect", "code": 1006}
+
+    async def put(self, message: _Message) -> None:
+        if message["type"] == self._last["type"]:
+            self._last = message
+            self.close()
+            return
+        with suppress(trio.ClosedResourceError):
+            try:
+                self._sender.send_nowait(message)
+            except trio.WouldBlock:
+                await self._sender.send(message)
+
+    async def get(self) -> _Message:
+        try:
+            return self._receiver.receive_nowait()
+        except trio.EndOfChannel:
+            await trio.lowlevel.checkpoint()
+        except trio.WouldBlock:
+            with suppress(trio.EndOfChannel):
+                return await self._receiver.receive()
+        return self._last
+
+    def close(self) -> None:
+        self._sender.close()
+
+
+class Connection:
+    def __init__(
+        self, app: Asgi, config: Config, context: WorkerContext, state: Any, stream: Stream, patience: Patience
+    ) -> None:
+        self._app, self._stream, self._patience = app, stream, patience
+        self._tcp = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
+        client, server = self._tcp.socket.getpeername()[:2], self._tcp.socket.getsockname()[:2]
+        ours: Any = self  # It is the protocol's task group, and spawns the app itself.
+        self._http = _Http(ours, config, context, ours, state, stream is not self._tcp, client, server, self._on_event)
+        self._reading = trio.CancelScope(relative_deadline=patience.head)
+        self._idle, self._in_head, self._closing = True, True, False
+        self._inbox: _Inbox | None = None
+        self._handlers: trio.Nursery
+        self._backlog: list[bytes] = []
+        self._backlog_bytes = 0
+        self._work, self._room = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
+
+    async def serve(self) -> None:
+        """Returns once the connection is closed and its handlers have returned. The caller closes the stream."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write)
+            async with trio.open_nursery() as self._handlers:
+                await self._read()
+                await self._http.handle(Closed())
+                if self._inbox:
+                    self._inbox.close()
+            self._close()
+
+    def close_if_idle(self) -> None:
+        if self._idle:
+            self._close()
+
+    async def spawn_app(
+        self, _app: object, _config: Config, scope: Scope, send: Callable[[_Message | None], Awaitable[None]]
+    ) -> Callable[[_Message], Awaitable[None]]:
+        if isinstance(self._http.stream, WSStream):
+            self._http.stream.handshake.extensions = None
+        self._inbox = _Inbox(scope)
+        self._handlers.start_soon(self._handle, scope, self._inbox, send)
+        return self._inbox.put
+
+    async def _handle(self, scope: Scope, inbox: _Inbox, send: Callable[[_Message | None], Awaitable[None]]) -> None:
+        async def send_when_room(message: _Message) -> None:
+            if message.get("more_body") or message["type"] == "websocket.send":
+                await trio.lowlevel.checkpoint()  # These come in loops, which must not hog the hub.
+            while self._backlog_bytes > _BACKLOG_BYTES:
+                await self._room.park()
+            if not self._closing:
+                await send(message)
+
+        try:
+            try:
+                await self._app(scope, inbox.get, send_when_room)
+            except* Disconnected:
+                pass
+        except Exception:
+            log.exception("A request's handler failed", kind=scope["type"])
+        inbox.close()
+        try:
+            await send(None)
+        except h11.LocalProtocolError:
+            self._close()
+
+    async def _read(self) -> None:
+        try:
+            with self._reading:
+                while data := await self._stream.receive_some(_SLICE):
+                    if not self._idle:
+                        self._allow(math.inf)
+                    elif not self._in_head:
+                        self._in_head = True
+                        self._allow(self._patience.head)
+                    await self._http.handle(RawData(cast(bytes, data)))
+                    if self._http.spent:
+                        break
+                    while len(self._backlog) > _BACKLOG_PIECES:  # It sends pings and reads no pongs.
+                        await self._room.park()
+                    if self._http.in_body:
+                        self._allow(self._patience.stall)
+                else:
+                    return  # A peer that has only finished sending may still want its answer.
+        except _GONE:
+            pass
+        except Exception as error:
+            log.warning("A connection sent what cannot be parsed", cause=type(error).__name__)
+        self._close()
+
+    async def _on_event(self, event: Event) -> None:
+        if isinstance(event, RawData):
+            if event.data and not self._closing:
+                self._backlog.append(event.data)
+                self._backlog_bytes += len(event.data)
+                self._work.unpark_all()
+        elif isinstance(event, Updated):
+            self._idle, self._in_head = event.idle, False
+            self._allow(self._patience.idle if event.idle else math.inf)
+        else:
+            self._close()
+
+    async def _write(self) -> None:
+        with suppress(*_GONE, trio.TooSlowError):
+            while self._backlog or not self._closing:
+                if not self._backlog:
+                    await self._work.park()
+                    continue
+                data = memoryview(b"".join(self._backlog))
+                self._backlog.clear()
+                for start in range(0, len(data), _SLICE):
+                    with trio.fail_after(self._patience.stall):
+                        await self._stream.send_all(data[start : start + _SLICE])
+                self._backlog_bytes -= len(data)
+                self._room.unpark_all()
+            await self._linger()
+        self._close()
+        self._backlog.clear()
+        self._backlog_bytes = 0
+        self._room.unpark_all()
+        await trio.aclose_forcefully(self._tcp)
+
+    async def _linger(self) -> None:
+        """Closing with data unread resets the connection, which could cost the peer the refusal that we just sent."""
+        with trio.move_on_after(self._patience.linger):
+            await trio.lowlevel.checkpoint()  # The reader leaves first.
+            if not self._idle:
+                await self._tcp.send_eof()
+                while await self._tcp.receive_some(_SLICE):
+                    pass
+
+    def _allow(self, seconds: float) -> None:
+        self._reading.deadline = trio.current_time() + seconds
+
+    def _close(self) -> None:
+        """Stops reading. What is already queued is still written."""
+        self._closing = True
+        self._reading.cancel()
+        self._work.unpark_all()

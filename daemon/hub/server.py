@@ -1,0 +1,119 @@
+"""The hub's HTTP server: one port, served by hypercorn's protocols behind the guard."""
+
+import errno
+import logging
+import socket
+import ssl
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+import structlog
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.lifespan import Lifespan
+from hypercorn.trio.worker_context import WorkerContext
+
+from gatepost.protocol.errors import Code, Refusal
+
+from .asgi import Asgi
+from .guard import Connection, Patience, Stream
+
+log = structlog.get_logger()
+
+_BACKLOG = 4096
+_PATIENCE = Patience()
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """A listening socket. Port 0 picks a free one."""
+    host = host.strip("[]")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+    except (OSError, OverflowError, TypeError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            raise Refusal(Code.ALREADY_RUNNING, f"Port {port} of {host} is in use.") from None
+        raise Refusal(Code.SETTING_INVALID, f"The hub cannot listen on port {port} of {host}: {error}") from None
+
+
+async def serve_http(
+    app: Asgi,
+    sock: socket.socket,
+    *,
+    tls: tuple[Path, Path] | None,
+    max_websocket_message: int,
+    stopping: trio.Event,
+    drain_seconds: float,
+    patience: Patience = _PATIENCE,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serves until `stopping` is set, then closes the port and gives open requests `drain_seconds` to finish.
+
+    `tls` is a certificate chain and its key.
+    """
+    config = Config.from_mapping(
+        errorlog=logging.getLogger("hypercorn"),
+        include_server_header=False,
+        keep_alive_max_requests=sys.maxsize,
+        h11_max_incomplete_size=64 << 10,  # A token grows each time it is narrowed.
+        websocket_max_message_size=max_websocket_message,
+    )
+    context, state = WorkerContext(None), cast(Any, {})
+    connections: set[Connection] = set()
+
+    async def serve_connection(tcp: trio.SocketStream) -> None:
+        try:
+            tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            stream: Stream = trio.SSLStream(tcp, secure, server_side=True, https_compatible=True) if secure else tcp
+            connections.add(connection := Connection(app, config, context, state, stream, patience))
+            try:
+                await connection.serve()
+            finally:
+                connections.remove(connection)
+        except OSError:
+            pass  # It was reset before we could ask its address.
+        except Exception:
+            log.exception("A connection failed")
+        finally:
+            tcp.socket.close()
+
+    with sock:
+        secure = _tls_context(*tls) if tls else None
+        listener = trio.SocketListener(trio.socket.from_stdlib_socket(sock))
+        lifespan = Lifespan(ASGIWrapper(cast(Any, app)), config, state)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(lifespan.handle_lifespan)
+            with suppress(trio.ClosedResourceError, trio.BrokenResourceError):  # An app may ignore the lifespan.
+                await lifespan.wait_for_startup()
+            async with trio.open_nursery() as handlers:
+                async with trio.open_nursery() as accepting:
+                    accepting.start_soon(
+                        lambda: trio.serve_listeners(serve_connection, [listener], handler_nursery=handlers)
+                    )
+                    task_status.started()
+                    await stopping.wait()
+                    accepting.cancel_scope.cancel()
+                await context.terminated.set()
+                for connection in connections:
+                    connection.close_if_idle()
+                handlers.cancel_scope.relative_deadline = drain_seconds
+            with suppress(trio.ClosedResourceError, trio.BrokenResourceError):
+                await lifespan.wait_for_shutdown()
+            nursery.cancel_scope.cancel()
+
+
+def _tls_context(certificate: Path, key: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["http/1.1"])
+    try:
+        context.load_cert_chain(certificate, key, password="")  # With none, OpenSSL would prompt for one.
+    except OSError as error:
+        raise Refusal(
+            Code.FILE_INVALID,
+            f"The TLS certificate {certificate} and key {key} cannot be used: {error.strerror}",
+            "Give a readable PEM certificate chain and its own key, with no passphrase.",
+        ) from None
+    return context
