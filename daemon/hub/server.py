@@ -6,6 +6,7 @@ import socket
 import ssl
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -90,9 +91,8 @@ async def serve_http(
                 await lifespan.wait_for_startup()
             async with trio.open_nursery() as handlers:
                 async with trio.open_nursery() as accepting:
-                    accepting.start_soon(
-                        lambda: trio.serve_listeners(serve_connection, [listener], handler_nursery=handlers)
-                    )
+                    accept = partial(trio.serve_listeners, handler_nursery=handlers)
+                    await accepting.start(accept, serve_connection, [listener])
                     task_status.started()
                     await stopping.wait()
                     accepting.cancel_scope.cancel()

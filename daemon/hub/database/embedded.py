@@ -61,7 +61,7 @@ async def serve_embedded(
     """Starts with the DSN, and keeps the server running. Cancelling stops it cleanly."""
     private_folder(folder)
     private_folder(sockets)
-    with _open_lock(folder / "hub.lock") as lock:
+    with (folder / "hub.lock").open("ab") as lock:
         if not _take(lock):
             raise Refusal(Code.ALREADY_RUNNING, f"Another hub uses the database in {folder}.")
         server = await trio.to_thread.run_sync(_Server, folder, sockets / "pg")
@@ -127,7 +127,7 @@ class _Server:
     @asynccontextmanager
     async def _alone(self) -> AsyncIterator[IO[bytes]]:
         """Enters once no process of an earlier server is left."""
-        with _open_lock(self._folder / "server.lock") as lock:
+        with (self._folder / "server.lock").open("ab") as lock:
             began = trio.current_time()
             while not _take(lock):
                 waited = trio.current_time() - began
@@ -194,10 +194,6 @@ def _is_ready(pid_file: Path) -> bool:
         return pid_file.read_bytes().rstrip().endswith(b"\nready")
     except FileNotFoundError:
         return False
-
-
-def _open_lock(path: Path) -> IO[bytes]:
-    return path.open("ab")
 
 
 def _take(lock: IO[bytes]) -> bool:

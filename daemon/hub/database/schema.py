@@ -9,10 +9,11 @@ from gatepost.protocol.errors import Code, Refusal
 
 from .connection import DatabaseLost, connect
 
+_FOLDER = Path(__file__).with_name("migrations")
 _LOCK = int.from_bytes(b"gatepost")
 
 
-async def migrate(dsn: str, folder: Path = Path(__file__).with_name("migrations")) -> None:
+async def migrate(dsn: str, folder: Path = _FOLDER) -> None:
     """Applies, in one transaction, each `NNN_name.sql` that the database has not had. Pods take turns."""
     await trio.to_thread.run_sync(_migrate, dsn, folder, abandon_on_cancel=True)
 

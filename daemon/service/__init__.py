@@ -1,0 +1,1 @@
+"""Running the hub and the runner under systemd or launchd."""
