@@ -1,0 +1,86 @@
+"""The blocking end of an admin socket. It imports little, since imports are most of a quick command's time."""
+
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO
+
+from gatepost.daemon.home import Home
+from gatepost.protocol.errors import Code, Refusal
+from gatepost.protocol.orders import Order, Request
+
+from . import wire
+
+
+class Absent(Refusal):
+    """No daemon took the request, so nothing was done."""
+
+    def __init__(self, home: Home, daemon: str) -> None:
+        super().__init__(Code.NOT_RUNNING, f"No {daemon} is running for {home.root} (channel {home.channel}).")
+
+
+def ask(
+    home: Home,
+    daemon: wire.Daemon,
+    request: Request,
+    owner: str = "me",
+    progress: Callable[[str], None] | None = None,
+    timeout: float | None = None,
+) -> bytes:
+    """The answer as JSON. `timeout` bounds each silence; without one, the operation's own deadlines hold."""
+    petition = wire.framed(wire.Petition(owner, Order.of(request)))
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as incoming:
+        connection.settimeout(timeout)
+        try:
+            token = _connect(connection, home, daemon)
+            with suppress(BrokenPipeError, ConnectionResetError):  # It refused early, and says why below.
+                connection.sendall(token + petition)
+            while isinstance(response := _receive(incoming), wire.Step):
+                if progress:
+                    progress(response.text)
+        except (EOFError, ConnectionResetError):
+            raise Refusal(
+                Code.TRANSPORT,
+                f"The {daemon} stopped before it answered.",
+                "See its log, and check whether the command took effect before you repeat it.",
+            ) from None
+        except TimeoutError:
+            raise Refusal(
+                Code.TRANSPORT, f"The {daemon} gave no answer within {timeout:g} s.", "See its log, or restart it."
+            ) from None
+    if response.problem:
+        raise Refusal.of(response.problem)
+    return response.body
+
+
+def _connect(connection: socket.socket, home: Home, daemon: wire.Daemon) -> bytes:
+    try:
+        with wire.address_file(home, daemon).open("rb") as file:
+            address = wire.ADDRESS.decode(file.read(4096))
+            uid = os.fstat(file.fileno()).st_uid
+        connection.connect(address.socket)
+    except (FileNotFoundError, ConnectionRefusedError):
+        raise Absent(home, daemon) from None
+    except PermissionError:
+        raise Refusal(
+            Code.NOT_PERMITTED, f"{home.root} belongs to another user.", "Run the command as that user, or as root."
+        ) from None
+    if wire.peer_uid(connection.getsockopt(*wire.PEER_OPTION)) != uid:
+        raise Refusal(
+            Code.NOT_PERMITTED,
+            f"Another user is listening at {os.fsdecode(address.socket)}.",
+            f"Remove that socket, and start the {daemon} again.",
+        )
+    return address.token
+
+
+def _receive(incoming: BinaryIO) -> wire.Step | wire.Outcome:
+    (size,) = wire.LENGTH.unpack(_read(incoming, wire.LENGTH.size))
+    return wire.RESPONSE.decode(_read(incoming, size))
+
+
+def _read(incoming: BinaryIO, size: int) -> bytes:
+    if len(data := incoming.read(size)) < size:
+        raise EOFError
+    return data

@@ -1,0 +1,73 @@
+"""Makes text from an agent, a provider or a device safe to show to a person. Nothing here does I/O.
+
+What could move a cursor, reorder a line or pass unseen is written as its JSON escape, so JSON that is made inert
+still has the same value. Whatever is left out for length is announced in its place.
+"""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gatepost.protocol.codec import to_json
+
+_NOT_ASCII_TEXT = re.compile(r"[^ -~]+")
+# Unicode calls these printable, but they draw nothing: fillers, joiners, variation selectors and the empty braille cell.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+_PADDING = re.compile(r"(.)\1{39,}+", re.DOTALL)
+
+
+def inert(text: str) -> str:
+    """One line, in which every character is visible."""
+    return _NOT_ASCII_TEXT.sub(_escape, text)
+
+
+def inert_lines(text: str) -> str:
+    """The same, but keeping line feeds."""
+    return "\n".join(map(inert, text.split("\n")))
+
+
+def _escape(run: re.Match[str]) -> str:
+    if _visible(run[0]):
+        return run[0]
+    return "".join(character if _visible(character) else _escaped(character) for character in run[0])
+
+
+def _visible(text: str) -> bool:
+    return text.isprintable() and not _BLANK.search(text)
+
+
+def _escaped(character: str) -> str:
+    return "\\u007f" if character == "\x7f" else json.dumps(character)[1:-1]
+
+
+class Excerpt(NamedTuple):
+    lines: list[str]
+    hidden: int
+    """How many characters of the JSON are left out. Where this is not 0, offer a way to see them all."""
+
+
+def excerpt(value: Any, longest: int = 2000, most_lines: int = 200) -> Excerpt:
+    """A JSON value as indented, inert lines. Of a long string, or of too many lines, it keeps the start and the end."""
+    lines = msgspec.json.format(to_json(value)).decode().split("\n")
+    hidden = 0
+    if len(lines) > most_lines:
+        half = most_lines // 2
+        hidden = sum(map(len, lines[half:-half]))
+        lines[half:-half] = [f"⟦{len(lines) - 2 * half:,} lines not shown⟧"]
+    shown = []
+    for line in lines:
+        body = line.lstrip(" ")
+        indent = line[: len(line) - len(body)]
+        if body.startswith('"'):  # Only a string can imitate an announcement, or hold padding.
+            body = _PADDING.sub(_count, body.replace("⟦", "\\u27e6"))
+        if (extra := len(body) - longest) > 0:
+            hidden += extra
+            body = f"{body[: longest // 2]}⟦{extra:,} characters not shown⟧{body[longest // 2 + extra :]}"
+        shown.append(indent + inert(body))
+    return Excerpt(shown, hidden)
+
+
+def _count(run: re.Match[str]) -> str:
+    return f"⟦'{run[1]}' {len(run[0]):,} times⟧"
