@@ -2,6 +2,7 @@
 # ARGS goes to the target's last command, as in `make up ARGS="--port 9000"`.
 
 BIN := .venv/bin
+export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: up test lint fuzz chaos bench tools pins
 

@@ -143,7 +143,7 @@ if [ "$purpose" = test ]; then
     need chromium chromium chromium -
     [ "$(uname)" != Linux ] || need systemd-analyze systemd - -
     if ! node=$(find_node); then
-        from_conda node nodejs=22 || from_homebrew node node@22 || from_debian npm || true
+        from_conda node nodejs=22 || from_homebrew node node@22 || true
         node=$(find_node) || fail "The tests need Node 22 or later. Install it, or micromamba, which can fetch it."
     fi
     mkdir -p .tools/node/bin
@@ -153,7 +153,5 @@ fi
 
 for job in "${jobs[@]}"; do wait "$job"; done
 
-# Gatepost looks beside its own command for these, so it finds them with no change to PATH.
-for name in postgres bwrap; do
-    [ ! -x "$tools/bin/$name" ] || ln -sf "$tools/bin/$name" .venv/bin/
-done
+# The hub looks beside its own command, so it finds this with no change to PATH.
+[ ! -x "$tools/bin/postgres" ] || ln -sf "$tools/bin/postgres" .venv/bin/

@@ -60,8 +60,7 @@ def connect(dsn: str) -> psycopg.Connection[Any]:
         given = conninfo_to_dict(dsn)
     except (psycopg.Error, UnicodeError):  # libpq's message would quote the DSN, password and all.
         given = None
-    # An unescaped @ or / in a URL's password spills the rest of it into the fields that errors quote.
-    if given is None or any("@" in str(given.get(key, "")).lstrip("@").split("/")[0] for key in ("host", "dbname")):
+    if given is None or ("://" in dsn and _spills_password(given)):
         raise Refusal(
             Code.SETTING_INVALID,
             "The database's DSN is malformed.",
@@ -73,6 +72,12 @@ def connect(dsn: str) -> psycopg.Connection[Any]:
     except psycopg.Error as error:
         cause = str(error)
     raise DatabaseLost(cause)  # Outside the handler, as psycopg's error carries the password.
+
+
+def _spills_password(fields: dict[str, Any]) -> bool:
+    """An unescaped @ or / in a URL's password puts the rest of it in the fields that libpq's errors quote."""
+    values = (str(fields.get(key, "")) for key in ("host", "port", "dbname"))
+    return any("@" in value and not value.startswith("/") for value in values)
 
 
 @dataclass(frozen=True, slots=True)
