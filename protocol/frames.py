@@ -17,8 +17,8 @@ CHALLENGE_PATH = "/gatepost/v1/device/challenge"
 LEASE_PATH = "/gatepost/v1/device/lease"
 
 CHUNK_BYTES = 128 * 1024
-"""A longer frame travels in chunks of this size, behind every shorter one."""
-MAX_MESSAGE_BYTES = 3 * CHUNK_BYTES
+"""A longer frame travels in chunks of this size."""
+MAX_MESSAGE_BYTES = 4 * CHUNK_BYTES
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -128,7 +128,8 @@ class OwnerCommand(Request, frozen=True):
 
 
 class RaiseFence(Request, frozen=True):
-    """Hub to runner: from its answer on, no call under a lower revision or one of these tokens starts."""
+    """Hub to runner: from its answer on, no call under a lower generation or revision, or one of these tokens, starts."""
 
+    generation: Revision
     permissions: dict[str, Revision] = {}
     tokens: tuple[str, ...] = ()

@@ -29,6 +29,7 @@ CREATE TABLE devices (
     -- Advances with every change to the device's catalogue, permissions, tokens or link. A call is admitted only
     -- under the serial that its checks saw, so a pod's copy of the authority cannot outlive a change.
     serial bigint NOT NULL DEFAULT 1,
+    confirmed_serial bigint NOT NULL DEFAULT 1, -- the runner's fence holds every change up to this one
     pod text,
     link text,
     -- The runner starts nothing after this. It outlasts the link while a call sent on that link may yet start.

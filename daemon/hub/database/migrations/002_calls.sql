@@ -3,30 +3,24 @@
 
 CREATE TYPE evidence AS ENUM ('hub', 'owner', 'plugin', 'journal'); -- weakest first
 
-CREATE TABLE transitions (
-    state text NOT NULL,
-    event text NOT NULL,
-    next text NOT NULL,
-    PRIMARY KEY (state, event)
-);
-INSERT INTO transitions VALUES
-    ('awaiting_approval', 'approved', 'in_flight'),
-    ('awaiting_approval', 'closed', 'failed_before_dispatch'),
-    ('in_flight', 'closed', 'failed_before_dispatch'),
-    ('in_flight', 'never_dispatched', 'failed_before_dispatch'),
-    ('in_flight', 'succeeded', 'succeeded'),
-    ('in_flight', 'failed', 'failed'),
-    ('in_flight', 'interrupted', 'uncertain'),
-    ('uncertain', 'interrupted', 'uncertain');
-INSERT INTO transitions
-SELECT state, event, next
-FROM unnest(ARRAY['uncertain', 'reconciled_succeeded', 'reconciled_failed']) AS state, (VALUES
-    ('succeeded', 'reconciled_succeeded'),
-    ('proved_done', 'reconciled_succeeded'),
-    ('failed', 'reconciled_failed'),
-    ('never_dispatched', 'reconciled_failed'),
-    ('proved_not_done', 'reconciled_failed')
-) AS resolutions (event, next);
+-- protocol/states.py holds the same table, and a test keeps them equal.
+CREATE FUNCTION next_state(state text, event text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+SELECT CASE
+    WHEN state = 'in_flight' THEN CASE event
+        WHEN 'succeeded' THEN 'succeeded'
+        WHEN 'failed' THEN 'failed'
+        WHEN 'interrupted' THEN 'uncertain'
+        WHEN 'never_dispatched' THEN 'failed_before_dispatch'
+        WHEN 'closed' THEN 'failed_before_dispatch' END
+    WHEN state = 'awaiting_approval' THEN CASE event
+        WHEN 'approved' THEN 'in_flight'
+        WHEN 'closed' THEN 'failed_before_dispatch' END
+    WHEN state = 'uncertain' AND event = 'interrupted' THEN 'uncertain'
+    WHEN state IN ('uncertain', 'reconciled_succeeded', 'reconciled_failed') THEN CASE
+        WHEN event IN ('succeeded', 'proved_done') THEN 'reconciled_succeeded'
+        WHEN event IN ('failed', 'never_dispatched', 'proved_not_done') THEN 'reconciled_failed' END
+END
+$$;
 
 CREATE TABLE calls (
     id text COLLATE "C" PRIMARY KEY, -- starts with the time, so ids sort by age
@@ -39,6 +33,7 @@ CREATE TABLE calls (
     tool text NOT NULL, -- PLUGIN__TOOL
     connection text COLLATE "C",
     write boolean NOT NULL,
+    masked boolean NOT NULL DEFAULT false, -- the device hid a secret in its result
     kept boolean NOT NULL, -- its body and result are in `bodies`
     authority_digest text,
     body_digest text,
@@ -60,6 +55,7 @@ CREATE TABLE calls (
     CHECK (state <> 'in_flight' OR NOT write OR terms IS NOT NULL)
 );
 CREATE INDEX calls_by_owner ON calls (owner, id);
+CREATE INDEX calls_waiting ON calls (token) WHERE state = 'awaiting_approval';
 CREATE INDEX calls_in_flight ON calls (device) WHERE state = 'in_flight';
 CREATE INDEX calls_by_state ON calls (state, owner, id) WHERE state NOT IN ('in_flight', 'succeeded');
 CREATE INDEX calls_by_fingerprint ON calls (fingerprint, id) WHERE fingerprint IS NOT NULL;

@@ -1,0 +1,141 @@
+"""The journal's actor: whatever queued during one commit shares the next.
+
+A commit that needs a flush, or is large, runs in a thread. The others take less time than the hop to one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import trio
+
+from gatepost.capabilities.call import Capability, VerifiedCall
+from gatepost.daemon.actors.mailbox import Mailbox, Promise
+from gatepost.protocol.calls import Body, Subject
+from gatepost.protocol.codec import to_json
+from gatepost.protocol.errors import Refusal
+from gatepost.protocol.states import Phase
+
+from .store import Changes, Entry, Store
+
+T = TypeVar("T")
+
+_INLINE_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class DispatchedCall:
+    """A call whose dispatch is in the journal. Only `Journal.dispatch` makes one, and a provider takes nothing else."""
+
+    id: str
+    capability: Capability
+    body: Body
+
+
+class _PutCall(NamedTuple):
+    call: str
+    entry: Entry | None
+    flush: bool = False
+    done: Promise[None] | None = None
+
+
+class _PutEvent(NamedTuple):
+    key: str
+    event: bytes | None
+    flush: bool = False
+    done: Promise[None] | None = None
+
+
+class _PutLink(NamedTuple):
+    link: str
+    flush: bool
+    done: Promise[None]
+
+
+class _Read(NamedTuple):
+    query: Callable[[Store], Any]
+    done: Promise[Any]
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self.mailbox: Mailbox[_PutCall | _PutEvent | _PutLink | _Read] = Mailbox(4096)
+        self.failure: Refusal | None = None
+        """Why the last commit failed, if it did."""
+        self._store = store
+
+    async def admit(self, call: VerifiedCall, write: bool) -> Entry:
+        """Does not wait: `dispatch` comes after it in the same mailbox."""
+        subject = to_json(Subject(call.capability.authority, call.capability.body_digest))
+        entry = Entry(call.id, call.capability.link, write, Phase.ADMITTED, subject)
+        await self.mailbox.send(_PutCall(call.id, entry))
+        return entry
+
+    async def dispatch(self, call: VerifiedCall, admitted: Entry) -> DispatchedCall:
+        """On return the record is written, and a write's is flushed."""
+        entry = admitted._replace(phase=Phase.DISPATCHED)
+        await self._commit(_PutCall(call.id, entry, entry.write, Promise()))
+        return DispatchedCall(call.id, call.capability, call.body)
+
+    async def settle(self, entry: Entry) -> None:
+        """Waits for a write's flush. A read's record need not even be written yet."""
+        await self._commit(_PutCall(entry.call, entry, entry.write, Promise() if entry.write else None))
+
+    async def acknowledge(self, entry: Entry) -> None:
+        """A write is remembered for as long as its link is, since the hub may ask about it again."""
+        await self.mailbox.send(_PutCall(entry.call, entry._replace(acknowledged=True) if entry.write else None))
+
+    async def begin_link(self, link: str) -> None:
+        await self._commit(_PutLink(link, True, Promise()))
+
+    async def add_event(self, key: str, event: bytes) -> None:
+        """Flushed on return. A key that is already there keeps its event."""
+        await self._commit(_PutEvent(key, event, True, Promise()))
+
+    async def drop_event(self, key: str) -> None:
+        await self.mailbox.send(_PutEvent(key, None))
+
+    async def read(self, query: Callable[[Store], T]) -> T:
+        """Sees all that was sent to the journal before it."""
+        await self.mailbox.send(_Read(query, done := Promise[T]()))
+        return await done.wait()
+
+    async def serve(self) -> None:
+        async for batch in self.mailbox.batches(4096):
+            puts = [message for message in batch if not isinstance(message, _Read)]
+            if puts:
+                await self._write(puts)
+            for message in batch if len(puts) < len(batch) else ():
+                if isinstance(message, _Read):
+                    try:
+                        message.done.keep(await trio.to_thread.run_sync(message.query, self._store))
+                    except Refusal as refusal:
+                        message.done.refuse(refusal)
+
+    async def _commit(self, message: _PutCall | _PutEvent | _PutLink) -> None:
+        await self.mailbox.send(message)
+        if message.done:
+            await message.done.wait()
+
+    async def _write(self, puts: list[_PutCall | _PutEvent | _PutLink]) -> None:
+        changes, size = Changes(), 0
+        for put in puts:
+            changes.flush |= put.flush
+            if type(put) is _PutCall:
+                changes.calls[put.call] = put.entry
+                size += len(put.entry.report or b"") if put.entry else 0
+            elif type(put) is _PutEvent:
+                changes.events[put.key] = put.event
+            elif type(put) is _PutLink:
+                changes.link = put.link
+        try:
+            if changes.flush or size > _INLINE_BYTES:
+                await trio.to_thread.run_sync(self._store.commit, changes)
+            else:
+                self._store.commit(changes)
+            self.failure = None
+        except Refusal as refusal:
+            self.failure = refusal
+        for put in puts:
+            if put.done:
+                put.done.refuse(self.failure) if self.failure else put.done.keep(None)

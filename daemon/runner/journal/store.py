@@ -1,0 +1,155 @@
+"""The journal on disk: SQLite, in a private folder that must stay the one that was opened."""
+
+import os
+import sqlite3
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from gatepost.daemon.home import private_folder
+from gatepost.protocol.errors import Code, Refusal
+
+_FORMAT = 1
+_REMEMBERED_DAYS = 30
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE calls (
+        call TEXT PRIMARY KEY, link TEXT NOT NULL, write INTEGER NOT NULL, phase TEXT NOT NULL,
+        subject BLOB, report BLOB, acknowledged INTEGER NOT NULL
+    );
+    CREATE TABLE links (link TEXT PRIMARY KEY, ended_at REAL);
+    CREATE TABLE events (key TEXT PRIMARY KEY, event BLOB NOT NULL);
+    PRAGMA user_version = {_FORMAT};
+    COMMIT;
+"""
+
+
+class Entry(NamedTuple):
+    call: str
+    link: str
+    write: bool
+    phase: str
+    subject: bytes | None
+    report: bytes | None = None
+    acknowledged: bool = False
+
+
+@dataclass(slots=True)
+class Changes:
+    """One commit. A value of None deletes."""
+
+    calls: dict[str, Entry | None] = field(default_factory=dict)
+    events: dict[str, bytes | None] = field(default_factory=dict)
+    link: str | None = None
+    flush: bool = False
+
+
+class Store(Protocol):
+    """Every method blocks, and refuses with `journal_unavailable`."""
+
+    failure: Refusal | None
+    """Set once the disk can no longer be trusted. Nothing is committed after that."""
+
+    def commit(self, changes: Changes) -> None: ...
+    def entry(self, call: str) -> Entry | None: ...
+    def unacknowledged(self) -> list[Entry]: ...
+    def remembers(self, link: str) -> bool: ...
+    def events(self, most: int) -> list[tuple[str, bytes]]: ...
+
+
+class SqliteStore:
+    def __init__(self, folder: Path) -> None:
+        self.failure: Refusal | None = None
+        self._paths = os.fspath(folder), os.fspath(folder / "journal.sqlite")
+        self._flushing = True
+        with self._guarded():
+            if folder.is_symlink():
+                raise Refusal(Code.JOURNAL_UNAVAILABLE, "The journal's folder is a symbolic link.")
+            private_folder(folder)
+            self._db = sqlite3.connect(self._paths[1], isolation_level=None, check_same_thread=False, timeout=1)
+            self._db.executescript(
+                "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608;"
+            )
+            (found,) = self._db.execute("PRAGMA user_version").fetchone()
+            if found > _FORMAT:
+                raise Refusal(Code.JOURNAL_UNAVAILABLE, "A later Gatepost wrote this journal.", "Upgrade Gatepost.")
+            if not found:
+                self._db.executescript(_SCHEMA)
+            self._identity = self._find()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def commit(self, changes: Changes) -> None:
+        if self.failure:
+            raise self.failure
+        with self._guarded():
+            if self._find() != self._identity:
+                raise Refusal(Code.JOURNAL_UNAVAILABLE, "The journal's folder was moved, replaced or opened to others.")
+            if changes.flush != self._flushing:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if changes.flush else 'NORMAL'}")
+                self._flushing = changes.flush
+            with self._db:
+                self._db.execute("BEGIN")
+                self._apply(changes)
+
+    def entry(self, call: str) -> Entry | None:
+        with self._guarded():
+            row = self._db.execute("SELECT * FROM calls WHERE call = ?", (call,)).fetchone()
+        return Entry(*row) if row else None
+
+    def unacknowledged(self) -> list[Entry]:
+        with self._guarded():
+            return [Entry(*row) for row in self._db.execute("SELECT * FROM calls WHERE NOT acknowledged")]
+
+    def remembers(self, link: str) -> bool:
+        with self._guarded():
+            return bool(self._db.execute("SELECT 1 FROM links WHERE link = ?", (link,)).fetchone())
+
+    def events(self, most: int) -> list[tuple[str, bytes]]:
+        with self._guarded():
+            return self._db.execute("SELECT key, event FROM events ORDER BY rowid LIMIT ?", (most,)).fetchall()
+
+    def _apply(self, changes: Changes) -> None:
+        run = self._db.executemany
+        if kept := [entry for entry in changes.calls.values() if entry]:
+            run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", kept)
+        if len(kept) < len(changes.calls):
+            run("DELETE FROM calls WHERE call = ?", [(call,) for call, entry in changes.calls.items() if not entry])
+        if changes.events:
+            run("INSERT OR IGNORE INTO events VALUES (?, ?)", [item for item in changes.events.items() if item[1]])
+            run("DELETE FROM events WHERE key = ?", [(key,) for key, event in changes.events.items() if not event])
+        if changes.link:
+            self._begin_link(changes.link)
+
+    def _begin_link(self, link: str) -> None:
+        """A link and its writes are forgotten together: a write's absence means something only while both are known."""
+        run = self._db.execute
+        run("UPDATE links SET ended_at = julianday() WHERE ended_at IS NULL")
+        run("INSERT OR IGNORE INTO links VALUES (?, NULL)", (link,))
+        if run("DELETE FROM links WHERE ended_at < julianday() - ?", (_REMEMBERED_DAYS,)).rowcount:
+            run("DELETE FROM calls WHERE acknowledged AND link NOT IN (SELECT link FROM links)")
+        run("PRAGMA incremental_vacuum").fetchall()
+
+    def _find(self) -> tuple[int, ...]:
+        folder, file = map(os.lstat, self._paths)
+        return folder.st_dev, folder.st_ino, folder.st_mode & ~stat.S_ISGID, file.st_ino
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self.failure = Refusal(Code.JOURNAL_UNAVAILABLE, refusal.message, refusal.remedy)
+            raise self.failure from None
+        except (sqlite3.Error, OSError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error  # With no path: this leaves the device.
+            failure = Refusal(Code.JOURNAL_UNAVAILABLE, f"The device's journal failed: {reason}.")
+            # A full disk rolls back cleanly and can be cleared. After a failed flush, the disk's content is unknown.
+            if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_FULL:
+                self.failure = failure
+            raise failure from None
