@@ -69,7 +69,7 @@ class Program(Message, frozen=True, kw_only=True):
     version: Name
     description: str = ""
     launch: Launch
-    settings: dict[str, Setting] = {}
+    settings: dict[str, Setting] = msgspec.field(default_factory=dict)
     kit: bool = False
     """Built on the plugin kit, so it reads its settings and secrets from the bootstrap pipe."""
 
