@@ -21,7 +21,7 @@ from .view import Access, View
 
 _ISOLATION = ("--unshare-all", "--as-pid-1", "--cap-drop", "ALL")
 _BINDS = {Access.READ: "--ro-bind", Access.WRITE: "--bind", Access.DEVICE: "--dev-bind"}
-_ROOT, _TMP = Path("/"), Path("/tmp")
+_ROOT, _TMP, _TERMINALS = Path("/"), Path("/tmp"), Path("/dev/pts")
 
 
 @functools.cache
@@ -74,14 +74,12 @@ def _mounts(view: View, cwd: Path) -> list[str]:
     if view.access(_TMP) is Access.HIDDEN:
         steps[_TMP] = ["--tmpfs", str(_TMP)]
         # The folders that merely lead to a grant must refuse a write, and not swallow it.
-        for path in (*view.entries, *unmounted):
-            if (
-                path.is_relative_to(_TMP)
-                and len(path.parts) > 3
-                and view.access(Path(*path.parts[:3])) is Access.HIDDEN
-            ):
-                steps[Path(*path.parts[:3])] = ["--tmpfs", str(Path(*path.parts[:3]))]
-                sealed.append(Path(*path.parts[:3]))
+        deep = [path for path in (*view.entries, *unmounted) if _TMP in path.parent.parents]
+        for top in sorted({Path(*path.parts[:3]) for path in deep} - set(view.entries)):
+            steps[top] = ["--tmpfs", str(top)]
+            sealed.append(top)
+    if any(path.parent == _TERMINALS for path in view.entries):  # The sandbox's own devpts takes no mount point.
+        steps[_TERMINALS] = ["--tmpfs", str(_TERMINALS)]
 
     for path, access in _pinned(view).items():
         if not os.path.exists(path):

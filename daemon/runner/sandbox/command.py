@@ -136,7 +136,7 @@ class _Search:
             named = self.cwd / os.path.expanduser(word.rpartition("=")[2])
             if "uv" in names:
                 self._add_environment((self.cwd if word == "run" else named) / ".venv")
-            if named.suffix in NODE_SUFFIXES and os.path.isfile(named):
+            if os.path.isfile(named) and (real(named).suffix in NODE_SUFFIXES or "node_modules" in named.parts):
                 self._add_modules(real(named).parent)
 
     def _behind_shim(self, program: Path) -> Path:

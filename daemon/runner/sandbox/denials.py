@@ -16,7 +16,7 @@ _NETWORK = re.compile(
 _READ_ONLY = re.compile(r"EROFS|read-only file system|readonly database", re.IGNORECASE)
 _DENIED = re.compile(r"EACCES|EPERM|permission denied|operation not permitted|unable to open database", re.IGNORECASE)
 _ABSENT = re.compile(r"ENOENT|no such file|does not exist|cannot find module", re.IGNORECASE)
-_ENDPOINT = re.compile(r"/dev/(?!null|shm)\w|\.sock(et)?\b|/run/\S*bus\b")
+_ENDPOINT = re.compile(r"/dev/(?!null|shm)\w|\.sock(et)?\b|/run/\S{0,80}bus\b")
 _PATH = re.compile(r"""(?<=['"`])/[^'"`\n]+|(?<![\w/:.~'"`])/[^\s'"`:,;)]+""")
 
 

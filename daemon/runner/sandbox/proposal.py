@@ -33,7 +33,11 @@ def propose_grants(argv: Sequence[str], cwd: Path | str) -> Grants:
         found[kind].add(path)
     write = {path for path in found["write"] if not within(path, found["write"] - {path})}
     read = {path for path in found["read"] if not within(path, write | found["read"] - {path})}
-    return Grants(*(tuple(sorted(map(str, paths))) for paths in (read, write, found["dev"])))
+    return Grants(_listed(read), _listed(write), _listed(found["dev"]))
+
+
+def _listed(paths: set[Path]) -> tuple[str, ...]:
+    return tuple(sorted(map(str, paths)))
 
 
 def _needs(words: list[str], cwd: Path) -> Iterator[tuple[_Kind, Path]]:

@@ -20,7 +20,8 @@ _NETWORK = """\
 (allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
 (allow network-bind network-inbound (local ip))
 (allow mach-lookup (global-name "com.apple.trustd") (global-name "com.apple.trustd.agent")
-  (global-name "com.apple.SystemConfiguration.configd") (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
+  (global-name "com.apple.SystemConfiguration.configd")
+  (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
 _RULES = {
     Access.HIDDEN: ["deny file-read-data file-read-xattr file-write* network-outbound"],
     Access.READ: ["allow file-read* file-read-data file-map-executable", "deny file-write*"],

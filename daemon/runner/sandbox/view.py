@@ -1,8 +1,8 @@
 """The one allow-list that every mechanism enforces: what a provider may do at each path.
 
-A view maps real paths to an access, and the deepest entry above a file decides. The system's folders and the runtime
-go in first, then the grants. Gatepost's code is then made read-only again and its state hidden, and last come the
-plugin's own folders, which lie inside that state.
+A view maps real paths to an access, and the deepest entry above a file decides. The system's folders, the runtime
+and the grants are allowed, and whatever is allowed above Gatepost's state hides that state again. Its code is made
+read-only again. Last come the plugin's own folders, which lie inside the state.
 """
 
 import os
@@ -48,6 +48,9 @@ class View:
         target = real(path)
         if self.access(target) < access:
             self.entries[target] = access
+            for secret in self.private:
+                if within(secret, [target]):
+                    self.restrict(secret, Access.HIDDEN)
 
     def allow_runtime(self, paths: Iterable[Path]) -> None:
         """Lets a provider read these, where they exist and are no part of the state."""
@@ -92,8 +95,6 @@ def view_of(grants: Grants, home: Home) -> View:
 
     for path in fixed:
         view.restrict(real(path), Access.READ)
-    for path in view.private:
-        view.restrict(path, Access.HIDDEN)
     for path in code:
         view.allow(path, Access.READ)
     for path in (*fixed, *private):
