@@ -1,0 +1,1 @@
+"""The built-in plugin for the files under one folder."""

@@ -1,0 +1,93 @@
+"""Looking for text in a tree of files, within bounds."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from gatepost.plugin import NotStarted
+
+from .root import Root, open_file, open_folder, printable
+
+_SECONDS = 30
+_LARGEST_FILE = 16 << 20
+_DEEPEST = 64
+_EXCERPT = 300
+
+
+class Match(msgspec.Struct):
+    path: str
+    line: int
+    text: str
+
+
+class Findings(msgspec.Struct):
+    matches: list[Match]
+    truncated: bool
+    skipped: int
+
+
+class Search:
+    def __init__(self, query: str, glob: str, *, ignore_case: bool, cancelled: Callable[[], bool]) -> None:
+        self._query = query
+        self._pattern = re.compile(re.escape(query), re.IGNORECASE if ignore_case else 0)
+        self._glob = glob.removeprefix("**/")  # `*` crosses folders already.
+        self._cancelled = cancelled
+        self._deadline = time.monotonic() + _SECONDS
+        self._stopped = False
+        self._skipped = 0
+
+    def run(self, root: Root, start: Path, limit: int) -> Findings:
+        with root.folder(start.parent) as parent:
+            name = start.name or "."
+            is_folder = stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode)
+            found = self._in_folder(parent, name, start) if is_folder else self._in_file(parent, name, start)
+            matches = list(islice(found, limit + 1))
+        return Findings(matches[:limit], self._stopped or len(matches) > limit, self._skipped)
+
+    def _in_folder(self, parent: int, name: str, path: Path) -> Iterator[Match]:
+        with open_folder(name, parent) as folder:
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                if self._cancelled() or time.monotonic() > self._deadline:
+                    self._stopped = True
+                    return
+                try:
+                    if not entry.is_dir(follow_symlinks=False):
+                        yield from self._in_file(folder, entry.name, path / entry.name)
+                    elif len(path.parts) >= _DEEPEST:
+                        self._skipped += 1
+                    elif entry.name != ".git":
+                        yield from self._in_folder(folder, entry.name, path / entry.name)
+                except (OSError, NotStarted, UnicodeDecodeError):
+                    self._skipped += 1
+
+    def _in_file(self, folder: int, name: str, path: Path) -> Iterator[Match]:
+        if not (fnmatchcase(name, self._glob) or fnmatchcase(str(path), self._glob)):
+            return
+        if not self._query:
+            yield Match(printable(path), 0, "")
+            return
+        with open_file(name, folder) as file:
+            if (size := os.fstat(file.fileno()).st_size) > _LARGEST_FILE:
+                raise NotStarted(f"{printable(path)} is larger than this tool's limit of {_LARGEST_FILE >> 20} MiB.")
+            text = file.read(size).decode("utf-8-sig").replace("\r\n", "\n") + "\n"
+        line, start = 1, 0
+        while found := self._pattern.search(text, start):
+            line += text.count("\n", start, found.start())
+            start = text.find("\n", found.start()) + 1
+            yield Match(printable(path), line, _excerpt(text, found.start(), start - 1))
+            line += 1
+
+
+def _excerpt(text: str, at: int, line_end: int) -> str:
+    """The line, or as much of a long one as surrounds the match."""
+    line_start = text.rfind("\n", 0, at) + 1
+    start = max(line_start, min(at - _EXCERPT // 3, line_end - _EXCERPT))
+    end = min(line_end, start + _EXCERPT)
+    return "…" * (start > line_start) + text[start:end] + "…" * (end < line_end)
