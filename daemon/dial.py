@@ -158,7 +158,7 @@ async def _tunnel(stream: trio.abc.Stream, proxy: httpx.URL, target: httpx.URL) 
     await stream.send_all(http.send(h11.Request(method="CONNECT", target=authority, headers=headers)))
     while not isinstance(answer := http.next_event(), h11.Response):
         if answer is h11.NEED_DATA:
-            http.receive_data(await stream.receive_some())
+            http.receive_data(bytes(await stream.receive_some()))
     if answer.status_code // 100 != 2:
         message = f"The proxy {proxy.netloc.decode()} answered HTTP {answer.status_code} for {authority}."
         raise Refusal(Code.TRANSPORT, message, _CHECK_PROXY)

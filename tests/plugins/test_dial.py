@@ -141,7 +141,7 @@ async def test_silence_a_closed_port_and_bad_addresses(nursery, monkeypatch):
     assert "not a valid" in (await refusal_of("ws://127.0.0.1:99999")).message
     assert "needs TLS" in (await refusal_of("ws://hub.test")).message
     monkeypatch.setattr(dial, "CONNECT_SECONDS", 0.05)
-    port = await serve_raw(nursery, lambda _: trio.sleep_forever())
+    port = await serve_raw(nursery, lambda _: trio.Event().wait())
     assert "did not answer" in (await refusal_of(f"ws://127.0.0.1:{port}")).message
 
 

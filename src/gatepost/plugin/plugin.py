@@ -54,7 +54,7 @@ class Plugin:
     @overload
     def read(self, function: F, /) -> F: ...
     @overload
-    def read(self, *, name: str = "", user_only: bool = False, artifacts: Artifacts = ()) -> Callable[[F], F]: ...
+    def read(self, /, *, name: str = "", user_only: bool = False, artifacts: Artifacts = ()) -> Callable[[F], F]: ...
     def read(
         self, function: F | None = None, /, *, name: str = "", user_only: bool = False, artifacts: Artifacts = ()
     ) -> F | Callable[[F], F]:
@@ -67,6 +67,7 @@ class Plugin:
     @overload
     def write(
         self,
+        /,
         *,
         name: str = "",
         user_only: bool = False,
