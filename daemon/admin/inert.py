@@ -13,7 +13,7 @@ import msgspec
 from gatepost.protocol.codec import to_json
 
 _NOT_ASCII_TEXT = re.compile(r"[^ -~]+")
-# Unicode calls these printable, but they draw nothing: fillers, joiners, variation selectors and the empty braille cell.
+# Printable by Unicode, but they draw nothing: fillers, joiners, variation selectors and the empty braille cell.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 _PADDING = re.compile(r"(.)\1{39,}+", re.DOTALL)
 
