@@ -197,22 +197,23 @@ async def test_a_full_pool_refuses_and_a_cancelled_statement_frees_its_place(sha
         assert await db.row(q("SELECT 7")) == (7,)
 
 
-async def test_a_plan_made_for_an_empty_table_does_not_last(db):
+async def test_a_batch_stops_scanning_a_table_that_has_grown(db):
     await db.run(q("ALTER TABLE t SET (autovacuum_enabled = off)"))
     await db.run(q("VACUUM ANALYZE t"))
-    find = q("SELECT id FROM t WHERE id = %(id)s")
+    batch = q("UPDATE t SET id = t.id FROM jsonb_to_recordset(%(rows)s) AS r(id int) WHERE t.id = r.id")
+    read = q("SELECT sum(pg_stat_get_xact_tuples_returned(name)) FROM unnest('{t,t_pkey}'::regclass[]) AS name")
 
-    async def scans_of_a_lookup():
-        scans = q("SELECT pg_stat_get_xact_numscans('t'::regclass)")
+    async def rows_read_by_a_batch():
         async with db.transaction() as tx:
-            (before,) = await tx.row(scans)
-            await tx.row(find, id=1)
-            return (await tx.row(scans))[0] - before
+            (before,) = await tx.row(read)
+            await tx.run(batch, rows='[{"id": 9000}]')
+            return (await tx.row(read))[0] - before
 
-    assert [await scans_of_a_lookup() for _ in range(8)] == [1] * 8
-    await db.run(q("INSERT INTO t SELECT generate_series(1, 20000)"))
-    with trio.fail_after(20):
-        while await scans_of_a_lookup():  # noqa: ASYNC110
+    for _ in range(8):  # Enough for PostgreSQL to settle on one plan.
+        await rows_read_by_a_batch()
+    await db.run(q("INSERT INTO t SELECT generate_series(1, 10000)"))
+    with trio.fail_after(10):
+        while await rows_read_by_a_batch() > 10:  # noqa: ASYNC110
             await trio.sleep(0.1)
 
 

@@ -3,8 +3,9 @@
 psycopg's async classes need asyncio, and a thread for each statement costs more than the statement. So psycopg
 connects in a thread, and from then on this module drives libpq's non-blocking calls itself.
 
-A statement is prepared when a connection first runs it. PostgreSQL would keep a plan made for a tiny table until the
-next ANALYZE, scanning the table as it grows, so plans are dropped once they are a second old.
+A statement is prepared when a connection first runs it. Two things would make it scan a growing table. PostgreSQL
+keeps a plan made for a tiny table until the next ANALYZE, so plans are dropped once they are a second old. And it takes
+any batch for 100 rows, for which a scan looks cheaper than the index, so the session's costs favour indexes.
 """
 
 import select
@@ -37,6 +38,7 @@ _DEFAULTS = {
 }
 # The server's own deadlines end what a lost client left running, and free its locks.
 _SESSION = """
+    SET enable_seqscan = off; SET random_page_cost = 1.1;
     SET jit = off; SET timezone = 'UTC'; SET client_min_messages = error;
     SET statement_timeout = {0}; SET idle_in_transaction_session_timeout = {0};
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
