@@ -20,7 +20,7 @@ _SECRET_NAME = re.compile(
     r"(?i)(key|token|secret|pass|password|passwd|passphrase|pwd|auth|authorization|credential|cookie|dsn|(\b|_)pat)s?"
     r"(\b|_)"
 )
-_PLACE_NAME = re.compile(r"(?i)(path|file|dir|url|uri|endpoint|credentials)\Z")
+_PLACE_NAME = re.compile(r"(?i)(path|file|dir|url|uri|endpoint|application_credentials|\Apwd)\Z")
 _SECRET_VALUE = re.compile(
     r"://[^/@\s:]{0,256}:[^/@\s]{1,512}@|(?i:(key|token|secret|password|pwd|sig)=\S|\bbearer\s+\S)"
     r"|\b(gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[a-z]-|AKIA|AIza|eyJ)[\w-]{12}|PRIVATE KEY-----"
@@ -151,7 +151,7 @@ def make_entry(title: str, fields: Any, scope: Scope) -> Entry:
 def looks_secret(name: str, value: str) -> bool:
     if _SECRET_VALUE.search(value) or _RANDOM.fullmatch(value):
         return True
-    is_place = _PLACE_NAME.search(name) and value.startswith(("/", "~", "./", "http://", "https://"))
+    is_place = _PLACE_NAME.search(name) and value.startswith(("/", "~", "./", "http://", "https://", "${workspace"))
     return bool(value and _SECRET_NAME.search(name) and not is_place)
 
 
@@ -210,11 +210,9 @@ class _Reader:
                 raise Unusable(f"Its command cannot be split into words: {error}.") from None
         if [word.lower() for word in words[:2]] == ["cmd", "/c"] and words[2:]:  # Windows needs this around npx.
             del words[:2]
-        # A server such as mcp-remote fills in its own variables, which keeps them out of its arguments.
-        own = self._server.env or {}
-        words = [self._in_home(self._expand(word, own)) for word in words]
-        if any(question.hidden for question in self._questions.values()):
-            raise Unusable("It would put a secret in its arguments, which every process can read. Move it to `env`.")
+        if self._scope.expands:
+            words = [_VARIABLE.sub(self._fill_argument, word) for word in words]
+        words = list(map(self._in_home, words))
         flags = [word for word in words if word.startswith("--") and _SECRET_NAME.search(word.partition("=")[0])]
         if flags or any(map(_SECRET_VALUE.search, words)):
             self._notes.append("An argument may hold a secret. Arguments are not vaulted, so move it to `env`.")
@@ -282,18 +280,24 @@ class _Reader:
                 self._sources[name] = f"the environment variable {reference[1]}"
                 if looks_secret(reference[1], value):
                     self._secret.add(name)
-        return self._expand(template)
+        return _VARIABLE.sub(self._fill, template)
 
-    def _expand(self, template: str, left_alone: Mapping[str, object] | None = None) -> str:
-        def fill(found: re.Match[str]) -> str:
-            if left_alone and found[1] in left_alone and (self._look_up(found[1]) is None or _is_secret(found[1])):
-                return found[0]
-            if (value := self._look_up(found[1])) is not None:
-                return value
-            self._questions.setdefault(found[1], self._question(found[1]))
-            return found[0]
+    def _expand(self, template: str) -> str:
+        return _VARIABLE.sub(self._fill, template) if self._scope.expands else template
 
-        return _VARIABLE.sub(fill, template) if self._scope.expands or left_alone is None else template
+    def _fill(self, found: re.Match[str]) -> str:
+        if (value := self._look_up(found[1])) is not None:
+            return value
+        self._questions.setdefault(found[1], self._question(found[1]))
+        return found[0]
+
+    def _fill_argument(self, found: re.Match[str]) -> str:
+        secret = self._question(found[1]).hidden
+        if found[1] in (self._server.env or {}) and (secret or self._look_up(found[1]) is None):
+            return found[0]  # A server such as mcp-remote fills in its own variables, to keep them out of sight.
+        if secret:
+            raise Unusable("It would put a secret in its arguments, which every process can read. Move it to `env`.")
+        return self._fill(found)
 
     def _look_up(self, variable: str) -> str | None:
         if variable in self._places:
@@ -311,7 +315,7 @@ class _Reader:
         return Question(variable, str(prompt), hidden, None if default is None else _text(default))
 
     def _path(self, template: str) -> str:
-        path = self._in_home(self._expand(template, {}))
+        path = self._in_home(self._expand(template))
         return path if path.startswith("${") else str((self._scope.workspace or self._scope.file.parent) / path)
 
     def _in_home(self, word: str) -> str:
@@ -319,7 +323,8 @@ class _Reader:
 
 
 def _is_secret(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable)) and not _PLACE_NAME.search(variable)
+    name = variable.partition(":-")[0].removeprefix("env:")
+    return bool(_SECRET_NAME.search(name)) and not _PLACE_NAME.search(name)
 
 
 def _text(value: object) -> str:

@@ -41,9 +41,9 @@ class Release(Program, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, program: Program, digest: str, members_digest: str) -> Self:
-        launch = program.launch.on(sys.platform)
         check_launch(program, sys.platform)
-        fields = {name: getattr(program, name) for name in Program.__struct_fields__} | {"launch": launch}
+        fields = {name: getattr(program, name) for name in Program.__struct_fields__}
+        fields["launch"] = program.launch.on(sys.platform)
         return cls(**fields, digest=digest, members_digest=members_digest)
 
     def resolve(self, settings: Values, secrets: Collection[str], cwd: Path | None = None) -> dict[str, list[str]]:
