@@ -29,7 +29,7 @@ class Home:
     def sockets(self) -> Path:
         """Beside the state where a socket's path fits there, else in the short folder."""
         folder = self.root / self.channel / "run"
-        if len(os.fsencode(folder)) <= _LONGEST_SOCKET_FOLDER:
+        if len(os.fsencode(folder)) <= _LONGEST_SOCKET_FOLDER and "," not in str(folder):  # libpq splits there.
             return folder
         return self._short_folder / digest_bytes(os.fsencode(folder))[:16]
 

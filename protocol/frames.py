@@ -128,7 +128,7 @@ class OwnerCommand(Request, frozen=True):
 
 
 class RaiseFence(Request, frozen=True):
-    """Hub to runner: from its answer on, no call under a lower generation or revision, or one of these tokens, starts."""
+    """Hub to runner: once answered, no call starts under a lower generation or revision, or one of these tokens."""
 
     generation: Revision
     permissions: dict[str, Revision] = {}

@@ -96,7 +96,7 @@ CREATE INDEX tokens_by_device ON tokens (device);
 
 CREATE FUNCTION announce_device() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_notify('gatepost_devices', NEW.id);
+    PERFORM pg_notify('gatepost', 'device:' || NEW.id);
     RETURN NULL;
 END $$;
 CREATE TRIGGER announce AFTER UPDATE OF serial ON devices FOR EACH ROW EXECUTE FUNCTION announce_device();

@@ -105,8 +105,7 @@ CREATE TRIGGER immutable BEFORE UPDATE OF call, intent, body ON bodies FOR EACH 
 -- Whoever waits for a kept call may be on any pod.
 CREATE FUNCTION announce_call() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM pg_notify('gatepost_calls', NEW.id);
+    PERFORM pg_notify('gatepost', 'call:' || NEW.id);
     RETURN NULL;
 END $$;
-CREATE TRIGGER announce AFTER INSERT OR UPDATE OF state ON calls
-    FOR EACH ROW WHEN (NEW.kept) EXECUTE FUNCTION announce_call();
+CREATE TRIGGER announce AFTER UPDATE OF state ON calls FOR EACH ROW WHEN (NEW.kept) EXECUTE FUNCTION announce_call();

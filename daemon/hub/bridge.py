@@ -1,0 +1,102 @@
+"""Carries a call to the link that holds its device. It stores nothing, and never waits for a device."""
+
+from typing import TYPE_CHECKING, TypeVar
+
+from gatepost.daemon.actors.mailbox import Mailbox
+from gatepost.protocol.errors import Code, Refusal
+from gatepost.protocol.frames import Cancel, Progress
+from gatepost.protocol.orders import Request
+from gatepost.protocol.states import State
+
+from .authority import Device
+from .drafts import Dispatch, Draft
+from .hub import Hub
+from .outcomes import Outcome
+from .settlement import Move, Settle
+
+if TYPE_CHECKING:
+    from .link import Link
+
+T = TypeVar("T")
+
+
+class Bridge:
+    """The bridge within one pod."""
+
+    def __init__(self, hub: Hub) -> None:
+        self.hub = hub
+        self.links: dict[str, Link] = {}
+        """This pod's, by device id."""
+        self.mailbox: Mailbox[tuple[Dispatch, str | None]] = Mailbox(4096)
+
+    def link_to(self, device: Device) -> "Link | None":
+        """The link that carries this device's calls, if it is on this pod. Refuses if the device is offline."""
+        link = self.links.get(device.id)
+        if link is None or link.nonce != device.link or not link.open or device.suspended:
+            raise offline(device.name)
+        return link
+
+    def reserve(self, device: Device, dispatch: Dispatch) -> str | None:
+        """Takes one of the device's places, and gives the link that the commit can claim the call for."""
+        link = self.link_to(device)
+        return link and link.reserve(dispatch)
+
+    def route(self, draft: Draft) -> None:
+        """Readies a draft for its commit. An absent device refuses it, and a busy one raises."""
+        if not draft.dispatch:
+            return
+        try:
+            if draft.row.state is State.IN_FLIGHT:
+                draft.row.link = self.reserve(draft.snapshot.device, draft.dispatch)
+            else:
+                self.link_to(draft.snapshot.device)
+        except Refusal as refusal:
+            if refusal.code is Code.OVERLOADED:
+                raise
+            draft.refuse(refusal)
+
+    def release(self, device: str, call: str) -> None:
+        if link := self.links.get(device):
+            link.sent.pop(call, None)
+
+    async def carry(self, dispatch: Dispatch, claimed_by: str | None) -> None:
+        """Takes a call that has been committed as in flight."""
+        await self.mailbox.send((dispatch, claimed_by))
+
+    async def cancel(self, device: str, call: str) -> None:
+        if link := self.links.get(device):
+            link.wire.post(Cancel(call))
+
+    async def ask(self, device: str, request: Request, kind: type[T]) -> T:
+        """Runs an operation on the device's runner."""
+        snapshot = await self.hub.authorities.load(device)
+        link = self.link_to(snapshot.device)
+        assert link
+        return await link.wire.ask(request, kind)
+
+    def progress(self, progress: Progress) -> None:
+        self.hub.waiters.progress(progress)
+
+    def ended(self, outcome: Outcome) -> None:
+        """Hands the outcome of a call that is not kept to its caller."""
+        assert outcome.call
+        self.hub.waiters.end(outcome.call, outcome)
+
+    async def serve(self) -> None:
+        async for batch in self.mailbox.batches():
+            for dispatch, claimed_by in batch:
+                await self.send(dispatch, claimed_by)
+
+    async def send(self, dispatch: Dispatch, claimed_by: str | None) -> None:
+        """Once, and only on the link that claimed the call."""
+        link = self.links.get(dispatch.device)
+        try:
+            if link is None or link.nonce != claimed_by or link.wire.ended:
+                raise Refusal(Code.TRANSPORT, "The link to the device was lost.")
+            link.send(dispatch)
+        except Refusal as refusal:
+            await self.hub.settlement.send(Settle(Move.interrupt(dispatch.call, refusal.message)))
+
+
+def offline(name: str) -> Refusal:
+    return Refusal(Code.DEVICE_OFFLINE, f"The device {name} is not connected, so nothing ran.")

@@ -1,0 +1,59 @@
+-- name: move
+-- Applies each move that its call's row allows, with its fact, result and artifacts. Bytes come as spans of one blob.
+WITH moved AS (
+    UPDATE calls c SET
+        state = next_state(c.state, m.event),
+        code = m.code,
+        message = m.message,
+        masked = m.masked IS TRUE,
+        evidence = CASE WHEN m.event = 'interrupted' THEN c.evidence ELSE m.evidence END,
+        reported = CASE WHEN m.evidence = 'journal' THEN m.event ELSE c.reported END,
+        collected = false,
+        ended_at = now(),
+        due_at = now()
+    FROM jsonb_to_recordset(%(moves)s::jsonb) AS m (
+        call text, event text, evidence evidence, code text, message text, author text, note text, only_from text,
+        masked boolean, bodiless boolean, device text, generation integer, link text, authority_digest text,
+        body_digest text, receipt_at integer, receipt_size integer, result_size integer)
+    WHERE c.id = m.call
+      AND next_state(c.state, m.event) IS NOT NULL
+      AND c.state = coalesce(m.only_from, c.state)
+      AND CASE
+          WHEN m.event = 'closed' THEN c.link IS NULL
+          WHEN c.state = 'in_flight' THEN c.link IS NOT NULL AND m.bodiless IS NOT TRUE
+          ELSE c.write AND m.evidence > c.evidence AND c.reported IS DISTINCT FROM m.event END
+      -- A receipt must agree with the call, and with the rows that the call was admitted under.
+      AND (m.evidence <> 'journal' OR (
+          (c.device, c.generation, c.link) = (m.device, m.generation, m.link)
+          AND (m.authority_digest IS NULL OR (c.authority_digest, c.body_digest) = (m.authority_digest, m.body_digest))
+          AND EXISTS (SELECT FROM devices d WHERE d.id = c.device AND d.owner = c.owner)
+          AND EXISTS (SELECT FROM connections n WHERE n.device = c.device AND n.id = c.connection)
+          AND (c.token IS NULL OR EXISTS (
+              SELECT FROM tokens t WHERE t.id = c.token AND (t.device, t.generation) = (c.device, c.generation)))))
+    RETURNING c.id, c.state, c.write, c.kept, c.device, m.event, m.code, m.evidence, m.author, m.note, m.receipt_at,
+              m.receipt_size, m.result_size
+), facts AS (
+    INSERT INTO facts (call, event, state, code, evidence, author, note, signature, receipt)
+    SELECT id, event, state, code, evidence, author, note, substring(%(blob)s::bytea FROM receipt_at FOR 64),
+           substring(%(blob)s::bytea FROM receipt_at + 64 FOR receipt_size)
+    FROM moved
+), results AS (
+    UPDATE bodies SET result = substring(%(blob)s::bytea FROM receipt_at + 64 + receipt_size FOR result_size)
+    FROM moved WHERE bodies.call = moved.id AND moved.result_size IS NOT NULL
+), artifacts AS (
+    INSERT INTO artifacts
+    SELECT a.call, a.name, a.media_type, a.sha256, substring(%(blob)s::bytea FROM a.at FOR a.size)
+    FROM jsonb_to_recordset(%(artifacts)s::jsonb) AS a (
+        call text, name text, media_type text, sha256 text, at integer, size integer)
+    JOIN moved ON moved.id = a.call
+)
+SELECT id, state, write, kept, device FROM moved
+
+-- name: unmoved
+-- For receipts that moved nothing: those that fit their calls all the same. The hub stops asking about these.
+UPDATE calls c SET reported = coalesce(c.reported, m.event)
+FROM jsonb_to_recordset(%(moves)s::jsonb) AS m (
+    call text, event text, device text, generation integer, link text, authority_digest text, body_digest text)
+WHERE c.id = m.call AND c.state <> 'in_flight' AND (c.device, c.generation, c.link) = (m.device, m.generation, m.link)
+  AND (m.authority_digest IS NULL OR (c.authority_digest, c.body_digest) = (m.authority_digest, m.body_digest))
+RETURNING c.id, c.state, c.write, c.kept, c.device
