@@ -70,6 +70,8 @@ class _Router(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         origin = request.url.scheme, request.url.netloc
         if origin not in self._routes:
+            if not 0 <= (request.url.port or 0) <= 0xFFFF:  # The resolver would wrap it round to another port.
+                raise httpx.ConnectError("its port is out of range")
             self._routes[origin] = self._pool(proxy_for(str(request.url)))
         return await self._routes[origin].handle_async_request(request)
 

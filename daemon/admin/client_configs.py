@@ -19,7 +19,7 @@ from .client_entries import Entry, Question, Scope, Skipped, Unusable, make_entr
 __all__ = ["Entry", "Question", "Skipped", "read_servers"]
 
 _LONGEST_NAME = 32
-_LARGEST_JSON5 = 256 << 10  # json5 is slow. People edit small files; the large ones are written by programs.
+_LARGEST_JSON5 = 1 << 20  # json5 is slow. People edit small files; the large ones are written by programs.
 _ROOT_KEYS = ("mcpServers", "servers", "mcp_servers")
 
 
@@ -49,11 +49,12 @@ def read_servers(path: Path, environ: Mapping[str, str], taken: Collection[str] 
 def _parse(path: Path) -> Any:
     try:
         text = read_text(path)
-        return tomllib.loads(text) if path.suffix.lower() == ".toml" else _parse_json(text)
+        return tomllib.loads(text) if path.suffix.lower() == ".toml" else _parse_json(text or "{}")
     except Unusable as error:
         raise Refusal(Code.FILE_INVALID, str(error)) from None
     except (ValueError, RecursionError) as error:
-        raise Refusal(Code.FILE_INVALID, f"{path} cannot be understood: {error}") from None
+        cause = str(error).replace("<string>:", "line ", 1)  # json5's name for its input.
+        raise Refusal(Code.FILE_INVALID, f"{path} cannot be understood: {cause}") from None
 
 
 def _parse_json(text: str) -> Any:
@@ -61,7 +62,7 @@ def _parse_json(text: str) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         if len(text) > _LARGEST_JSON5:
-            raise ValueError(f"{error}. Past {_LARGEST_JSON5 >> 10} KiB, a file must be strict JSON.") from None
+            raise ValueError(f"{error}. Past {_LARGEST_JSON5 >> 20} MiB, a file must be strict JSON.") from None
     return json5.loads(text)
 
 

@@ -258,8 +258,11 @@ class _Reader:
         if server.bearer_token_env_var:
             indirect["Authorization"] = f"Bearer ${{env:{server.bearer_token_env_var}}}"
         headers |= {name: self._named(name, template, expands=True).strip() for name, template in indirect.items()}
-        if not all(_HEADER_NAME.fullmatch(name) and value.isprintable() for name, value in headers.items()):
-            raise Unusable("One of its headers has a bad name, or a control character in its value.")
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise Unusable("One of its headers has a name that HTTP does not allow.")
+            if odd := re.search(r"[^\t -~]", value):
+                raise Unusable(f"Its header {name} holds U+{ord(odd[0]):04X}, and a header must be plain ASCII.")
         return headers
 
     def _named(self, name: str, template: str, expands: bool) -> str:

@@ -117,7 +117,8 @@ def test_a_whole_command_line(read, command):
         ({"command": "a", "args": ["${input:api-key}"]}, "secret in its arguments"),
         ({"type": "sse", "url": "https://a.test"}, "sse"),
         ({"url": "file:///a"}, "http"),
-        ({"url": "https://a.test", "headers": {"A": "b\r\nC: d"}}, "control character"),
+        ({"url": "https://a.test", "headers": {"A": "b\r\nC: d"}}, "U+000D"),
+        ({"url": "https://a.test", "headers": {"A": "Bearer\u00a0b"}}, "header A holds U+00A0"),
     ],
 )
 def test_one_bad_entry_stops_no_other(read, server, reason):
@@ -171,11 +172,11 @@ def test_only_what_looks_secret_is_to_be_masked(read, tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('{\n"mcpServers": {"a" 1}}', ":2 "),
+        ('{\n"mcpServers": {"a" 1}}', "line 2 "),
         ("[]", "no MCP servers"),
-        ("", "cannot be understood"),
+        ("", "no MCP servers"),
         ("[" * 100_000, "cannot be understood"),
-        ('{"a": "' + "x" * 300_000 + '",}', "strict JSON"),
+        ('{"a": "' + "x" * 2_000_000 + '",}', "strict JSON"),
     ],
     ids=range(5),
 )

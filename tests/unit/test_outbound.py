@@ -88,3 +88,10 @@ def test_a_missing_certificate_file_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
     with pytest.raises(Refusal, match=r"SSL_CERT_FILE .*missing"):
         tls_context()
+
+
+async def test_a_port_past_the_last_does_not_wrap_round():
+    with serving(reply) as port:
+        async with http_client() as client:
+            with pytest.raises(httpx.ConnectError, match="out of range"):
+                await client.get(f"http://127.0.0.1:{port + 65536}")
