@@ -141,7 +141,11 @@ if [ "$purpose" = test ]; then
     need git git git git
     need redis-server redis-server redis redis-server
     need chromium chromium chromium -
-    [ "$(uname)" != Linux ] || need systemd-analyze systemd - -
+    if [ "$(uname)" = Linux ]; then
+        need systemd-analyze systemd - -
+        need dbus-daemon dbus-daemon - dbus
+        need gnome-keyring-daemon gnome-keyring - -
+    fi
     if ! node=$(find_node); then
         from_conda node nodejs=22 || from_homebrew node node@22 || true
         node=$(find_node) || fail "The tests need Node 22 or later. Install it, or micromamba, which can fetch it."

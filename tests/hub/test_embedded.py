@@ -1,4 +1,5 @@
 import os
+import pwd
 import signal
 import subprocess
 import sys
@@ -114,12 +115,24 @@ async def test_a_killed_hub_leaves_no_orphan_and_a_stale_pid_stops_nothing(place
 async def test_it_runs_where_user_namespaces_are_forbidden_and_again_where_they_are_not(tmp_path, places, monkeypatch):
     places = tmp_path / "database", places[1]
     with monkeypatch.context() as patch:
-        patch.setattr(programs, "_NAMESPACE", ("false",))
+        patch.setattr(programs, "_UNSHARE", "false")
         async with serving(places) as db:
             await ask(db, "CREATE TABLE kept AS SELECT 7")
             assert postmaster(places).uids().effective != 0
     async with serving(places) as db:
         assert await ask(db, "TABLE kept") == (7,)
+
+
+def test_root_lends_postgres_only_a_uid_that_has_a_name(monkeypatch):
+    accounts = {"nobody": pwd.struct_passwd(("nobody", "x", 4321, 4321, "", "/", ""))}
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(pwd, "getpwnam", accounts.__getitem__)
+    monkeypatch.setattr(programs, "_UNSHARE", "true")
+    if sys.platform == "linux":
+        assert "--map-user=4321" in programs.find_account().prefix
+    accounts.clear()
+    with pytest.raises(Refusal, match="refuses to run as root"):
+        programs.find_account()
 
 
 async def test_data_that_cannot_be_opened_is_named(tmp_path, places):

@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
@@ -26,7 +27,7 @@ _FOLDERS = (
     "/usr/local/opt/postgresql*/bin",
     "/home/linuxbrew/.linuxbrew/opt/postgresql*/bin",
 )
-_NAMESPACE = ("unshare", "--user", "--map-user=1000", "--map-group=1000")
+_UNSHARE = "unshare"
 
 
 def find_programs(data: Path) -> Path:
@@ -81,18 +82,21 @@ class Account:
 def find_account() -> Account:
     if os.geteuid():
         return Account(os.geteuid(), os.getegid())
-    if (unshare := shutil.which(_NAMESPACE[0])) is not None:
-        prefix = (unshare, *_NAMESPACE[1:])
+    user = next(_unprivileged(), None)  # Even in a namespace, initdb wants a uid that has a name.
+    if user is None or sys.platform != "linux":
+        raise Refusal(
+            Code.SYSTEM_ERROR,
+            "PostgreSQL refuses to run as root, and this machine offers no other account for it.",
+            "Run the hub as an ordinary user, or give it --database.",
+        )
+    if unshare := shutil.which(_UNSHARE):
+        prefix = (unshare, "--user", f"--map-user={user.pw_uid}", f"--map-group={user.pw_gid}")
         if subprocess.run([*prefix, "/bin/sh", "-c", ":"], capture_output=True).returncode == 0:
             return Account(0, os.getegid(), prefix)
-    for name in ("postgres", "nobody") if sys.platform == "linux" else ():
-        try:
-            user = pwd.getpwnam(name)
-        except KeyError:
-            continue
-        return Account(user.pw_uid, user.pw_gid)
-    raise Refusal(
-        Code.SYSTEM_ERROR,
-        "PostgreSQL refuses to run as root, and this machine offers no other account for it.",
-        "Run the hub as an ordinary user, or give it --database.",
-    )
+    return Account(user.pw_uid, user.pw_gid)
+
+
+def _unprivileged() -> Iterator[pwd.struct_passwd]:
+    for name in ("postgres", "nobody"):
+        with suppress(KeyError):
+            yield pwd.getpwnam(name)
