@@ -40,7 +40,7 @@ def legacy_result(result: Json, version: str) -> Json:
     if needs_input(result):
         extras = {**result["_meta"][META_KEY], "code": Code.TOOL_ERROR, "retry": Code.TOOL_ERROR.retry}
         return {"content": [_text(_NO_ROUNDS)], "isError": True, "_meta": {META_KEY: extras}}
-    result = {"content": [], **result}
+    result = dict(result)
     result.pop("resultType", None)
     if "structuredContent" in result:
         structured = result["structuredContent"]
@@ -61,7 +61,7 @@ def _without_booleans(schema: Json) -> Json:
     properties = schema.get("properties")
     if not isinstance(properties, dict):
         return schema
-    spelt = {
+    spelt: Json = {
         key: {} if value is True else {"not": {}} if value is False else value for key, value in properties.items()
     }
     return {**schema, "properties": spelt}

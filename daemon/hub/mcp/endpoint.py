@@ -1,7 +1,7 @@
 """MCP's Streamable HTTP transport: who may post, what was posted, and which HTTP status answers it."""
 
 import secrets
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import trio
@@ -15,13 +15,11 @@ from gatepost.protocol.provider import META_KEY
 
 from ..agents import authenticate
 from ..asgi import Receive, Scope, Send, read_body
+from ..hub import Hub
 from .exchange import Exchange
 from .methods import dispatch
 from .notices import stream_notices
 from .origin import check_origin
-
-if TYPE_CHECKING:
-    from ..hub import Hub
 
 _ENVELOPE_BYTES = 16 << 10
 _MODERN_STATUS: dict[int, int] = {
@@ -31,7 +29,7 @@ _MODERN_STATUS: dict[int, int] = {
 }
 
 
-async def serve_mcp(hub: "Hub", scope: Scope, receive: Receive, send: Send) -> None:
+async def serve_mcp(hub: Hub, scope: Scope, receive: Receive, send: Send) -> None:
     fields, settings = fold(scope["headers"]), hub.settings
     exchange = Exchange(hub, fields, receive, send)
     value = None

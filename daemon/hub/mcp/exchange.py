@@ -1,15 +1,13 @@
 """One HTTP request and its response, which is a JSON document unless something had to be streamed first."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gatepost.protocol.codec import Json, to_json
 from gatepost.protocol.mcp_requests import Fields
 
 from ..agents import Agent, authenticate
 from ..asgi import Headers, Receive, Send, respond
-
-if TYPE_CHECKING:
-    from ..hub import Hub
+from ..hub import Hub
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -24,7 +22,7 @@ class Exchange:
     agent: Agent
     plugin: str | None
 
-    def __init__(self, hub: "Hub", fields: Fields, receive: Receive, send: Send) -> None:
+    def __init__(self, hub: Hub, fields: Fields, receive: Receive, send: Send) -> None:
         self.hub, self.fields, self._receive, self._send = hub, fields, receive, send
         self.may_stream = True
         self.streaming = False

@@ -7,7 +7,6 @@ once its caller has gone.
 
 import math
 from collections import deque
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -21,13 +20,10 @@ from gatepost.protocol.mcp_shapes import check_answerable, legacy_result
 from gatepost.protocol.provider import META_KEY
 from gatepost.protocol.results import needs_input
 
+from ..authority import Served
 from ..calls import CallRequest, cancel_call, start_call, wait_for
-from ..outcomes import Outcome
+from ..outcomes import Outcome, Pending
 from .exchange import Exchange
-
-if TYPE_CHECKING:
-    from ..authorities import Served
-    from ..calls import Pending
 
 _UNWATCHED_SECONDS = 0.1
 _QUEUED_PROGRESS = 64
@@ -39,18 +35,16 @@ class _Ticker:
 
     def __init__(self, token: RequestId) -> None:
         self._token = token
-        self._last, self._shift = -math.inf, 0.0
+        self._last = -math.inf
         self._queue: deque[Json] = deque(maxlen=_QUEUED_PROGRESS)
         self._reader = trio.lowlevel.ParkingLot()
 
     def add(self, progress: Progress) -> None:
-        # MCP wants a rising count, and a provider starts its own again after the ticks of an approval.
-        if progress.progress + self._shift <= self._last:
-            self._shift = self._last + 1 - progress.progress
-        self._last = progress.progress + self._shift
+        # MCP wants a rising count, and a provider may start from 0 after the ticks of an approval.
+        self._last = max(progress.progress, math.nextafter(self._last, math.inf))
         params: Json = {"progressToken": self._token, "progress": self._last}
         if progress.total is not None:
-            params["total"] = progress.total + self._shift
+            params["total"] = progress.total
         if progress.message is not None:
             params["message"] = progress.message
         self._queue.append(notification("notifications/progress", params))
@@ -76,7 +70,7 @@ async def call_tool(exchange: Exchange, request_id: RequestId, params: Json, ver
     meta, arguments = call.meta or _NO_META, call.arguments or {}
     ticker = _Ticker(meta.progress_token) if meta.progress_token is not None and exchange.takes_events else None
 
-    def vet(served: "Served") -> None:
+    def vet(served: Served) -> None:
         check_mirrors(bytes(served.contract.input_schema), arguments, fields)
 
     request = CallRequest(
@@ -106,14 +100,13 @@ async def call_tool(exchange: Exchange, request_id: RequestId, params: Json, ver
     if ticker:
         exchange.held += ticker.take()
     result = outcome.tool_result(exchange.hub)
-    if outcome.code is Code.UNKNOWN_TOOL:
+    if outcome.code in (Code.UNKNOWN_TOOL, Code.INVALID_REQUEST):
         raise RpcError(RpcCode.INVALID_PARAMS, result["content"][0]["text"], {META_KEY: result["_meta"][META_KEY]})
     if not modern:
         return legacy_result(result, version)
     if needs_input(result):
         check_answerable(result, meta.capabilities or {})
-        return result
-    return result if "content" in result else {"content": [], **result}
+    return result
 
 
 def cancel_request(exchange: Exchange, params: Json) -> None:
@@ -133,17 +126,17 @@ async def _outcome(
     except Refusal as refusal:
         if refusal.code is Code.UNAUTHORIZED:
             raise
-        if refusal.code is Code.INVALID_REQUEST:
-            raise RpcError(RpcCode.INVALID_PARAMS, f"{refusal.message} {refusal.remedy}") from None
         return Outcome.refused(refusal)
-    if not pending.write:
+    if not pending.kept:
         with trio.move_on_after(_UNWATCHED_SECONDS):
+            await pending.ended.wait()
+        if pending.ended.answered:
             return await wait_for(exchange.hub, pending)
     return await _watch(exchange, pending, ticker, cancelled, modern)
 
 
 async def _watch(
-    exchange: Exchange, pending: "Pending", ticker: _Ticker | None, cancelled: trio.Event, modern: bool
+    exchange: Exchange, pending: Pending, ticker: _Ticker | None, cancelled: trio.Event, modern: bool
 ) -> Outcome | None:
     outcome: Outcome | None = None
     failure: Refusal | None = None
