@@ -1,6 +1,8 @@
 """Settings: from flags, then `GATEPOST_*`, then `gatepost.toml` in the home folder."""
 
 import difflib
+import os
+import sys
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +19,9 @@ MIB = 1024 * 1024
 Seconds = Annotated[float, Meta(gt=0, le=86_400 * 366)]
 Limit = Annotated[int, Meta(ge=1)]
 Bytes = Annotated[int, Meta(ge=1024, le=128 * MIB)]
+
+SYSTEM_HOME = Path("/Library/Application Support/gatepost" if sys.platform == "darwin" else "/var/lib/gatepost")
+"""A system service's home. Its administrator's commands use it, unless they have a home of their own."""
 
 _PREFIX = "GATEPOST_"
 _NOT_SETTINGS = {"home", "url", "token", "bootstrap_fd"}
@@ -88,7 +93,9 @@ def _home_root(environ: Mapping[str, str]) -> Path:
         return Path(chosen).expanduser().resolve()
     import platformdirs  # Most of a quick command's time is imports.
 
-    return platformdirs.user_state_path("gatepost").resolve()
+    own = platformdirs.user_state_path("gatepost").resolve()
+    manages_service = SYSTEM_HOME.exists() and os.geteuid() in (0, SYSTEM_HOME.stat().st_uid)
+    return SYSTEM_HOME if manages_service and not own.exists() else own
 
 
 def _read_file(file: Path) -> dict[str, Any]:

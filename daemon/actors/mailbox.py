@@ -48,7 +48,10 @@ class Mailbox(Generic[T]):
             await trio.lowlevel.checkpoint()
         while not self._messages:
             await self._reader.park()
-        batch = [self._messages.popleft() for _ in range(min(most, len(self._messages)))]
+        return self.drain(most)
+
+    def drain(self, most: int | None = None) -> list[T]:
+        batch = [self._messages.popleft() for _ in range(min(most or self._capacity, len(self._messages)))]
         self._unread_since = trio.current_time()
         self._writers.unpark(count=len(batch))
         return batch

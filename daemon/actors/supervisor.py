@@ -8,21 +8,14 @@ from typing import Any
 import structlog
 import trio
 
-from gatepost.protocol.codec import Message
 from gatepost.protocol.errors import Refusal
+from gatepost.protocol.requests.status import ActorView
 
 from .mailbox import Mailbox
 
 log = structlog.get_logger()
 
 _STUCK_SECONDS = 120
-
-
-class ActorView(Message, frozen=True):
-    name: str
-    restarts: int
-    mailbox: int | None
-    children: "tuple[ActorView, ...]"
 
 
 class Backoff:

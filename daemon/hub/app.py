@@ -4,13 +4,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import trio
 
 from gatepost.capabilities.trust import is_loopback, origin_of
 from gatepost.daemon.actors.supervisor import Actor, Backoff, open_supervisor, sole_refusal
-from gatepost.daemon.admin.server import serve_admin
+from gatepost.daemon.admin.server import Progress, serve_admin
 from gatepost.daemon.home import Home, private_folder
 from gatepost.daemon.settings import Settings
 from gatepost.protocol.errors import Code, Refusal
@@ -45,7 +44,7 @@ async def open_hub(home: Home, settings: Settings) -> AsyncIterator[Hub]:
         keys = HubKeys(keys_folder(home, settings), settings.channel)
         async with trio.open_nursery() as embedded:
             dsn = settings.database or await embedded.start(
-                serve_embedded, private_folder(home.hub) / "postgres", home.make_sockets_folder()
+                serve_embedded, private_folder(home.hub) / "database", home.make_sockets_folder()
             )
             await migrate(dsn)
             async with open_database(dsn, 16) as db, open_supervisor("hub") as supervisor:
@@ -90,8 +89,8 @@ def keys_folder(home: Home, settings: Settings) -> Path:
     return Path(settings.keys).expanduser() if settings.keys else private_folder(home.hub / "keys")
 
 
-async def _operate(hub: Hub, owner: str, order: Order, progress: Any) -> bytes:
-    return await OWNER.run(Caller(hub, owner, None, owner), order)
+async def _operate(hub: Hub, name: str, order: Order, progress: Progress) -> bytes:
+    return await OWNER.run(Caller(hub, name, None, name), order)
 
 
 def _tls_files(settings: Settings) -> tuple[Path, Path] | None:

@@ -75,7 +75,7 @@ async def _start(hub: Hub, device: str, make: Callable[[Snapshot], Draft], reque
             if draft.dispatch and draft.resumed and not spent:
                 spent = await spend(hub.db, draft.resumed.call, ROUND_SECONDS)
                 if not spent:
-                    draft.refuse(stale_round("was already used"))
+                    raise stale_round("was already used")
             hub.bridge.route(draft)
             if await _admit_read(hub, draft, pending):
                 return pending.admitted(draft)

@@ -39,6 +39,8 @@ class CallRequest:
     client_capabilities: Json | None = None
     traceparent: str | None = None
     on_progress: Callable[[Progress], None] | None = None
+    vet: Callable[[Served], None] | None = None
+    """The door's own check on the resolved tool. What it raises, other than a `Refusal`, records no call."""
 
 
 class Terms(Message, frozen=True):
@@ -132,6 +134,8 @@ def draft_call(hub: Hub, snapshot: Snapshot, request: CallRequest) -> Draft:
         row.connection, row.write = served.connection.id, served.write
         _check(hub, draft, served, token, request)
     except Refusal as refusal:
+        if refusal.code is Code.INVALID_REQUEST:
+            raise
         draft.refuse(refusal)
     return draft
 
@@ -170,6 +174,8 @@ def _check(hub: Hub, draft: Draft, served: Served, token: Token, request: CallRe
         raise Refusal(Code.DENIED, f"The owner does not allow {served.name}.")
     if served.contract.extras.user_only:
         raise Refusal(Code.NOT_PERMITTED, f"Only its user can start {served.name}.")
+    if request.vet:
+        request.vet(served)
     paths = request.agent.chain.check_arguments(arguments)
     if reason := mismatch(bytes(served.contract.input_schema), arguments):
         raise Refusal(Code.INVALID_ARGUMENTS, f"The arguments do not fit the tool's schema: {reason}.")

@@ -46,7 +46,6 @@ class Hub:
     waiters: Waiters = field(init=False)
     mcp: McpState = field(init=False)
 
-    def reload(self, settings: Settings | None = None) -> None:
-        """Reads the key folder again, and takes up new limits and waits."""
+    async def reload(self) -> None:
+        """Reads the key folder again."""
         self.keys.reload()
-        self.settings = settings or self.settings

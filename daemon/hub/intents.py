@@ -49,14 +49,14 @@ async def admit_intent(hub: Hub, draft: Draft) -> str | None:
 
 async def _repeated(tx: Executor, draft: Draft) -> str | None:
     row = draft.row
-    if row.idempotency_key:
-        if keyed := await tx.row(SQL.by_key, token=row.token, key=row.idempotency_key, fingerprint=row.fingerprint):
-            if not keyed[1]:
-                raise Refusal(Code.KEY_REUSED, "That idempotency key was used with another tool or other arguments.")
-            return str(keyed[0])
+    key = row.idempotency_key
+    if key and (keyed := await tx.row(SQL.by_key, token=row.token, key=key, fingerprint=row.fingerprint)):
+        if not keyed[1]:
+            raise Refusal(Code.KEY_REUSED, "That idempotency key was used with another tool or other arguments.")
+        return str(keyed[0])
     if earlier := await tx.row(SQL.earlier, fingerprint=row.fingerprint):
         call, stands = earlier
-        if stands and not row.idempotency_key:
+        if stands and not key:
             return str(call)
         assert draft.intent
         draft.intent = msgspec.structs.replace(draft.intent, repeat_of=call)

@@ -161,7 +161,7 @@ class Link:
     async def _watch_hub(self) -> None:
         await self.hub.stopping.wait()
         with trio.move_on_after(self.hub.settings.drain_seconds * 0.8):
-            while self.sent:  # noqa: ASYNC110
+            while self.sent:
                 await trio.sleep(0.02)
         self.wire.close(Refusal(Code.TRANSPORT, "The hub is stopping."))
 
