@@ -1,12 +1,13 @@
 """What the CLI asks a runner about its plugins. These hold paths and secrets, so they never cross the link."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 
 from ..codec import Message, Tagged
-from ..errors import Code, Problem
+from ..errors import Problem
 from ..orders import Request
+from .status import PluginStatus
 
 
 class FromCommand(Tagged, frozen=True):
@@ -57,16 +58,6 @@ class Options(Message, frozen=True):
     concurrency: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
-class PluginStatus(Message, frozen=True):
-    name: str
-    state: Literal["starting", "ready", "failed", "stopped"]
-    pid: int | None
-    blocker: Code | None
-    reason: str | None
-    """The blocker's cause and remedy. It may name a path, so it stays on the device."""
-    verified: bool
-
-
 class ToolView(Message, frozen=True):
     name: str
     description: str
@@ -77,6 +68,7 @@ class ToolView(Message, frozen=True):
 
 
 class PluginView(PluginStatus, frozen=True):
+    verified: bool
     source: str
     origin: str
     """Its command line, its URL's origin, or its release's name."""
@@ -114,6 +106,13 @@ class DraftView(Message, frozen=True):
     draft: str
     upgrade: bool
     questions: tuple[Question, ...]
+
+
+class Transfer(Message, frozen=True):
+    """A step of `DraftPlugin`: how many bytes of a bundle have come."""
+
+    done: int
+    total: int | None
 
 
 class AddPlugin(Request, frozen=True):

@@ -1,5 +1,6 @@
 """What an owner can do to a device's plugins. Each change returns once it is in force, here and at the hub."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,12 +9,12 @@ from msgspec.structs import replace
 
 from gatepost.daemon.operations import Operations
 from gatepost.protocol.catalogue import exposed_name
+from gatepost.protocol.codec import to_json
 from gatepost.protocol.digests import digest_of
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.requests import plugins as requests
 from gatepost.protocol.requests.plugins import DraftView, PluginView, ToolView
 
-from ..bundles.download import OnProgress
 from .configuration import configure
 from .drafts import Draft, name_taken
 from .offers import Offers, accept
@@ -28,8 +29,12 @@ _DRAFT_SECONDS = 3600
 @dataclass(frozen=True)
 class PluginContext:
     plugins: Plugins
-    on_progress: OnProgress | None = None
-    """Told how many bytes of a bundle have come, and of how many."""
+    progress: Callable[[str], None] | None = None
+    """Takes each `Transfer` of a bundle, as JSON."""
+
+    def transferred(self, done: int, total: int | None) -> None:
+        if self.progress:
+            self.progress(to_json(requests.Transfer(done, total)).decode())
 
 
 PLUGIN_OPERATIONS: Operations[PluginContext] = Operations()
@@ -52,7 +57,7 @@ async def draft_plugin(context: PluginContext, request: requests.DraftPlugin) ->
     draft = Draft(request.name, request.source, request.shell, existing.record if existing else None)
     plugins.drafts[draft.id] = draft
     try:
-        view = await draft.fetch(plugins.launcher, context.on_progress)
+        view = await draft.fetch(plugins.launcher, context.transferred)
     except BaseException:
         await plugins.forget(draft)
         raise

@@ -9,15 +9,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 import trio
 from msgspec.structs import replace
 
+from gatepost.capabilities.call import VerifiedCall
 from gatepost.daemon.actors.mailbox import Mailbox, Signal
 from gatepost.daemon.actors.supervisor import Actor, Backoff, sole_refusal
-from gatepost.protocol.calls import Authority, Body, PathCaveat, Reply
+from gatepost.protocol.calls import Authority, Reply
 from gatepost.protocol.catalogue import Connection, Tool
 from gatepost.protocol.codec import Json, Tagged, convert, to_json
 from gatepost.protocol.digests import digest_of
@@ -26,6 +27,7 @@ from gatepost.protocol.frames import Progress
 from gatepost.protocol.provider import ONLINE, Extension, InboundEvent
 from gatepost.protocol.states import Event
 
+from ..journal import DispatchedCall
 from .caveats import check_paths
 from .launch import Launcher
 from .logbook import Logbook
@@ -37,22 +39,6 @@ from .views import State, connection_of
 
 T = TypeVar("T")
 _EXACT = (Decimal,)
-
-
-class Capability(Protocol):
-    @property
-    def authority(self) -> Authority: ...
-    @property
-    def paths(self) -> tuple[PathCaveat, ...]: ...
-
-
-class Call(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def body(self) -> Body: ...
-    @property
-    def capability(self) -> Capability: ...
 
 
 class Relaunch(Tagged, frozen=True):
@@ -124,7 +110,7 @@ class Provider:
         """`async with` it to wait for a concurrency slot and the handshake. It does not yield unless it must wait."""
         return _Turn(self)
 
-    def check(self, call: Call) -> None:
+    def check(self, call: VerifiedCall) -> None:
         """Refuses if the release's files were touched, or an argument leaves the folder that a caveat names."""
         if (session := self._session) and session.evidence:
             try:
@@ -136,7 +122,7 @@ class Provider:
         if paths := call.capability.paths:
             check_paths(paths, call.body.arguments, self.record)
 
-    async def call(self, call: Call, guard: Guard, on_progress: Callable[[Progress], None]) -> Reply:
+    async def call(self, call: DispatchedCall, guard: Guard, on_progress: Callable[[Progress], None]) -> Reply:
         """Refuses only if the provider saw nothing. `guard` runs just before the first byte, maybe more than once."""
         authority = call.capability.authority
         while True:

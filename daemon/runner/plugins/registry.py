@@ -13,7 +13,8 @@ from gatepost.daemon.settings import Settings
 from gatepost.protocol.catalogue import Connection
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.provider import InboundEvent
-from gatepost.protocol.requests.plugins import PluginStatus, PluginView
+from gatepost.protocol.requests.plugins import PluginView
+from gatepost.protocol.requests.status import PluginStatus
 
 from ..bundles import builtin_release
 from .configuration import advance

@@ -3,12 +3,15 @@
 import shlex
 from typing import Literal
 
+from msgspec.structs import replace
+
 from gatepost.daemon.outbound import origin_of
 from gatepost.protocol.catalogue import Connection, Reach, Tool
 from gatepost.protocol.contracts import contract_diff
 from gatepost.protocol.digests import digest_of
 from gatepost.protocol.errors import Code, Problem, Refusal
-from gatepost.protocol.requests.plugins import PluginStatus, PluginView, ToolView
+from gatepost.protocol.requests.plugins import PluginView, ToolView
+from gatepost.protocol.requests.status import PluginStatus
 
 from ..sandbox import Sandbox
 from .offers import Offers
@@ -42,13 +45,15 @@ def connection_of(
 
 
 def status_of(record: Record, state: State, pid: int | None, failure: Refusal | None) -> PluginStatus:
-    reason = f"{failure.message}\n{failure.remedy}".replace(" NAME", f" {record.name}") if failure else None
-    return PluginStatus(record.name, state, pid, failure.code if failure else None, reason, bool(record.package))
+    problem = failure.problem if failure else None
+    named = problem and replace(problem, remedy=problem.remedy.replace(" NAME", f" {record.name}"))
+    return PluginStatus(record.name, state, pid, named)
 
 
 def view_of(record: Record, status: PluginStatus, tools: tuple[Tool, ...], offers: Offers | None) -> PluginView:
     return PluginView(
         **{field: getattr(status, field) for field in PluginStatus.__struct_fields__},
+        verified=bool(record.package),
         source=record.source,
         origin=_origin(record),
         version=record.version,

@@ -1,0 +1,74 @@
+"""Plugins, as their owner sees them at the terminal."""
+
+from collections.abc import Sequence
+
+from gatepost.protocol.errors import Refusal
+from gatepost.protocol.requests.plugins import PluginView, ToolView
+
+from ..invocation import Invocation
+
+_LONGEST_SUMMARY = 80
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def show_plugin(cli: Invocation, view: PluginView) -> None:
+    contained = view.sandboxed or view.source == "url"
+    cli.fields(
+        (view.source, view.origin + (f" {view.version}" if view.verified else "")),
+        ("code", "verified" if view.verified else "unverified: only its tools' contracts are pinned"),
+        ("sandbox", None if contained else "none: it can do all that you can"),
+        ("network", ("yes" if view.network else "no") if view.sandboxed else None),
+        *((kind, path) for kind in ("read", "write", "dev") if view.sandboxed for path in getattr(view, kind)),
+        ("folder", view.cwd),
+        *(("setting", f"{key}={value}") for key, values in view.settings.items() for value in values),
+        ("variables", ", ".join(view.env) or None),
+        ("secrets", ", ".join(view.secrets) or None),
+        ("timeout", view.timeout and f"{view.timeout:g} s"),
+        ("at once", view.concurrency),
+    )
+
+
+def show_tools(cli: Invocation, tools: Sequence[ToolView]) -> None:
+    cli.table(("tool", "kind", "description"), map(_row, tools), "It offers no tools.")
+
+
+def show_changes(cli: Invocation, view: PluginView) -> bool:
+    """Says whether there were any."""
+    for tool in view.tools:
+        if tool.withheld:
+            cli.say(f"{tool.name} ({_kind(tool)}) is withheld. {tool.withheld.message}", bold=True)
+            for line in tool.diff:
+                cli.say(f"  {line}", fg=_COLOURS.get(line[:1]))
+    return any(tool.withheld for tool in view.tools)
+
+
+def show_problem(cli: Invocation, view: PluginView) -> None:
+    if view.problem:
+        for line in [*view.problem.message.splitlines(), view.problem.remedy]:
+            cli.say(line, fg="red")
+
+
+def count_tools(view: PluginView) -> str:
+    withheld = sum(tool.withheld is not None for tool in view.tools)
+    served = len(view.tools) - withheld
+    return f"{served} tool{'' if served == 1 else 's'}" + (f", and {withheld} withheld" if withheld else "")
+
+
+def require_running(view: PluginView) -> PluginView:
+    """For after a change, which stands even if the plugin cannot start with it."""
+    if problem := view.problem:
+        cause = f"The change is saved, but {view.name} does not start. {problem.message}"
+        raise Refusal(problem.code, cause, problem.remedy)
+    return view
+
+
+def _row(tool: ToolView) -> tuple[str, str, str]:
+    if tool.withheld:
+        return tool.name, "withheld", tool.withheld.message
+    summary = " ".join(tool.description.split())
+    cut = len(summary) > _LONGEST_SUMMARY
+    return tool.name, _kind(tool), f"{summary[: _LONGEST_SUMMARY - 1]}…" if cut else summary
+
+
+def _kind(tool: ToolView) -> str:
+    return "write" if tool.write else "read"
