@@ -25,6 +25,8 @@ from gatepost.protocol.errors import Code, Problem, Refusal
 from .admin.wire import Daemon
 from .settings import Settings
 
+GATEPOST = (sys.executable, "-P", "-m", "gatepost.daemon.admin")
+
 _GRACE_SECONDS = 25  # After the drain, for providers and PostgreSQL to stop.
 
 
@@ -43,8 +45,7 @@ class Child:
         self, name: Daemon, owner: str, flags: Mapping[str, Any], starts: "queue.SimpleQueue[Refusal | None]"
     ) -> None:
         self.name = name
-        self._command = [sys.executable, "-P", "-m", "gatepost.daemon.admin", name, "--json", "--tethered"]
-        self._command.append(f"--owner={owner}")
+        self._command = [*GATEPOST, name, "--json", "--tethered", f"--owner={owner}"]
         # Flags go by the environment, where `ps` does not show a database's password.
         self._settings = {f"GATEPOST_{key.upper()}": str(value) for key, value in flags.items() if value is not None}
         self._starts = starts

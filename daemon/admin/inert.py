@@ -15,7 +15,9 @@ from gatepost.protocol.codec import to_json
 _NOT_ASCII_TEXT = re.compile(r"[^ -~]+")
 # Printable by Unicode, but they draw nothing: fillers, joiners, variation selectors and the empty braille cell.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
-_PADDING = re.compile(r"(.)\1{39,}+", re.DOTALL)
+_PADDING = re.compile(r"(\\[nrt]|.)\1{39,}+", re.DOTALL)
+_END_LINES = 100
+_END_CHARACTERS = 1000
 
 
 def inert(text: str) -> str:
@@ -48,26 +50,27 @@ class Excerpt(NamedTuple):
     """How many characters of the JSON are left out. Where this is not 0, offer a way to see them all."""
 
 
-def excerpt(value: Any, longest: int = 2000, most_lines: int = 200) -> Excerpt:
-    """A JSON value as indented, inert lines. Of a long string, or of too many lines, it keeps the start and the end."""
-    lines = msgspec.json.format(to_json(value)).decode().split("\n")
+def excerpt(value: Any, full: bool = False) -> Excerpt:
+    """A JSON value as indented, inert lines, with each run of padding given as a count.
+
+    Unless `full`, it keeps only the start and the end of a long string, and of too many lines.
+    """
+    lines = msgspec.json.format(to_json(value)).decode().replace("⟦", "\\u27e6").split("\n")
     hidden = 0
-    if len(lines) > most_lines:
-        half = most_lines // 2
-        hidden = sum(map(len, lines[half:-half]))
-        lines[half:-half] = [f"⟦{len(lines) - 2 * half:,} lines not shown⟧"]
+    if not full and len(lines) > 2 * _END_LINES + 1:
+        hidden = sum(map(len, middle := lines[_END_LINES:-_END_LINES]))
+        lines[_END_LINES:-_END_LINES] = [f"⟦{len(middle):,} lines not shown⟧"]
     shown = []
     for line in lines:
         body = line.lstrip(" ")
         indent = line[: len(line) - len(body)]
-        if body.startswith('"'):  # Only a string can imitate an announcement, or hold padding.
-            body = _PADDING.sub(_count, body.replace("⟦", "\\u27e6"))
-        if (extra := len(body) - longest) > 0:
+        body = _PADDING.sub(_count, body)
+        if not full and (extra := len(body) - 2 * _END_CHARACTERS) > 0:
             hidden += extra
-            body = f"{body[: longest // 2]}⟦{extra:,} characters not shown⟧{body[longest // 2 + extra :]}"
+            body = f"{body[:_END_CHARACTERS]}⟦{extra:,} characters not shown⟧{body[-_END_CHARACTERS:]}"
         shown.append(indent + inert(body))
     return Excerpt(shown, hidden)
 
 
 def _count(run: re.Match[str]) -> str:
-    return f"⟦'{run[1]}' {len(run[0]):,} times⟧"
+    return f"⟦'{run[1]}' {len(run[0]) // len(run[1]):,} times⟧"

@@ -48,7 +48,7 @@ class Invocation:
     # The daemons
 
     def ask(self, daemon: Daemon, request: Request, kind: type[T], timeout: float | None = None) -> T:
-        return read(kind, client.ask(self.home, daemon, request, self.owner, self._step, timeout))
+        return read(kind, client.ask(self.home, daemon, request, self.owner, self.step, timeout))
 
     def ask_runner(self, request: Request, kind: type[T]) -> T:
         return self.ask("runner", request, kind)
@@ -64,7 +64,8 @@ class Invocation:
         except client.Absent:
             raise client.Absent(self.home, "hub or runner") from None
 
-    def _step(self, text: str) -> None:
+    def step(self, text: str) -> None:
+        """Tells a person what is under way."""
         if not self.json:
             self.note(text, dim=True)
 

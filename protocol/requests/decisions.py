@@ -12,8 +12,6 @@ from .history import LARGEST_PAGE, CallView
 LISTED_BYTES = 16 * 1024
 """A list leaves out the arguments of a body that is longer than this."""
 
-Note = Annotated[str, msgspec.Meta(max_length=1000)]
-
 
 class ListApprovals(Request, frozen=True):
     """Answered with a list of `Proposal`, newest first."""
@@ -39,7 +37,7 @@ class Proposal(CallView, frozen=True):
     arguments: msgspec.Raw
     """Null in a list, where they are long."""
     answers: msgspec.Raw
-    """The agent's answers to the tool's own questions, or null."""
+    """The `Round` that answers the tool's own questions, or null."""
 
 
 class Approve(Request, frozen=True):
@@ -53,7 +51,7 @@ class Deny(Request, frozen=True):
     """Answered with the `CallView`."""
 
     id: str
-    note: Note | None = None
+    digest: str | None = None
 
 
 class Reconcile(Request, frozen=True):
@@ -61,4 +59,4 @@ class Reconcile(Request, frozen=True):
 
     id: str
     succeeded: bool
-    note: Note | None = None
+    note: Annotated[str, msgspec.Meta(max_length=4000)] | None = None

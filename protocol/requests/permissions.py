@@ -12,8 +12,6 @@ Rule = Literal["allow", "ask", "deny"]
 Span = Annotated[float, msgspec.Meta(gt=0, le=36_500 * 86_400)]
 """Seconds."""
 
-LONGEST_ALLOWANCE = 86_400
-
 
 class ListTools(Request, frozen=True):
     """Answered with a list of `ToolView`."""
@@ -30,7 +28,8 @@ class ToolView(Message, frozen=True):
     description: str | None
     write: bool
     local: bool
-    rule: Rule
+    rule: Rule | None
+    """None while it is withheld."""
     until: datetime | None
     withheld: str | None
 

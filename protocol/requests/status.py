@@ -3,6 +3,7 @@
 from ..codec import Message
 from ..errors import Problem
 from ..orders import Request
+from .plugins import PluginStatus
 
 CONNECTED = "connected"
 
@@ -24,18 +25,12 @@ class HubStatus(Message, frozen=True):
     actors: ActorView
 
 
-class PluginStatus(Message, frozen=True):
-    name: str
-    state: str
-    pid: int | None
-    problem: Problem | None
-
-
 class RunnerStatus(Message, frozen=True):
     pid: int
     device: str
     generation: int
-    hub: str
+    hub: str | None
+    """None while the trust file cannot be used."""
     link: str
     """`connected`, or the code of what is in the way."""
     blockers: tuple[Problem, ...]

@@ -41,6 +41,7 @@ class TokenView(Message, frozen=True):
     id: str
     name: str
     device: str
+    device_id: str
     tools: tuple[str, ...]
     created_at: datetime
     expires_at: datetime | None
@@ -75,6 +76,7 @@ class ApproverView(Message, frozen=True):
     device: str | None
     agent: str | None
     created_at: datetime
+    suspended: bool
 
 
 class IssuedApprover(ApproverView, frozen=True):

@@ -1,0 +1,79 @@
+"""Reading the record of calls."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from gatepost.protocol.errors import Code, Refusal
+from gatepost.protocol.requests.history import CallDetail, CallRecord, CallView, ExportCalls, ListCalls, ShowCall
+
+from ..caller import OWNER, Caller
+from ..database import load_queries
+from .devices import find_device
+
+SQL = load_queries(__file__)
+
+NULL = msgspec.Raw(b"null")
+_WILDCARDS = str.maketrans("*?", "%_")
+
+
+class StoredBody(msgspec.Struct):
+    """The parts of a `Body` that a person is shown, with every number as it was sent."""
+
+    arguments: msgspec.Raw = msgspec.Raw(b"{}")
+    round: msgspec.Raw = NULL
+
+
+@OWNER
+async def list_calls(caller: Caller, request: ListCalls) -> list[CallView]:
+    device = caller.device if request.device is None else (await find_device(caller, request.device)).id
+    return await _views(caller, request, device, None)
+
+
+@OWNER
+async def export_calls(caller: Caller, request: ExportCalls) -> list[CallRecord]:
+    return await _records(caller, await list_calls(caller, request))
+
+
+@OWNER
+async def show_call(caller: Caller, request: ShowCall) -> CallDetail:
+    (record,) = await _records(caller, [await find_call(caller, request.id)])
+    body, result = await caller.hub.db.row(SQL.bodies, call=record.id) or (None, None)
+    return CallDetail(
+        **asdict(record),
+        arguments=msgspec.json.decode(body, type=StoredBody).arguments if body else NULL,
+        result=msgspec.Raw(result.strip()) if result else NULL,
+    )
+
+
+async def find_call(caller: Caller, call: str) -> CallView:
+    if found := await _views(caller, ListCalls(), caller.device, call):
+        return found[0]
+    raise Refusal(Code.NOT_FOUND, f"There is no call {call[:64]}.", "See `gatepost calls`.")
+
+
+async def _views(caller: Caller, request: ListCalls, device: str | None, call: str | None) -> list[CallView]:
+    return await caller.hub.db.all(
+        CallView,
+        SQL.list,
+        owner=caller.owner,
+        device=device,
+        call=call,
+        states=request.states or None,
+        tool=request.tool and re.sub(r"[\\%_]", r"\\\g<0>", request.tool).translate(_WILDCARDS),
+        agent=request.agent,
+        within=request.within,
+        before=request.before,
+        limit=request.limit,
+    )
+
+
+async def _records(caller: Caller, views: list[CallView]) -> list[CallRecord]:
+    """A call may have moved on since it was listed, so its state is read again, together with its facts."""
+    rows: dict[str, dict[str, Any]] = {
+        call: found for call, found in await caller.hub.db.rows(SQL.evidence, calls=[view.id for view in views])
+    }
+    channel = {"channel": caller.hub.settings.channel}
+    return [msgspec.convert(asdict(view) | channel | rows[view.id], CallRecord) for view in views if view.id in rows]
