@@ -39,7 +39,7 @@ class Bridge:
     def reserve(self, device: Device, dispatch: Dispatch) -> str | None:
         """Takes one of the device's places, and gives the link that the commit can claim the call for."""
         link = self.link_to(device)
-        return link and link.reserve(dispatch)
+        return link.reserve(dispatch) if link else None
 
     def route(self, draft: Draft) -> None:
         """Readies a draft for its commit. An absent device refuses it, and a busy one raises."""

@@ -39,7 +39,7 @@ WITH moved AS (
     FROM moved
 ), results AS (
     UPDATE bodies SET result = substring(%(blob)s::bytea FROM receipt_at + 64 + receipt_size FOR result_size)
-    FROM moved WHERE bodies.call = moved.id AND moved.result_size IS NOT NULL
+    FROM moved WHERE bodies.call = moved.id AND moved.kept -- A move with no result clears any that came with the doubt.
 ), artifacts AS (
     INSERT INTO artifacts
     SELECT a.call, a.name, a.media_type, a.sha256, substring(%(blob)s::bytea FROM a.at FOR a.size)

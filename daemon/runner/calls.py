@@ -133,7 +133,7 @@ class Calls:
         def guard() -> None:
             self._check(running, provider)  # A revocation may have arrived during the flush.
             running.sent = True
-            if running.write:
+            if running.write and not running.watch:
                 self._await_late_reply(running)
 
         running.write = self._check(running, provider)
@@ -145,8 +145,8 @@ class Calls:
 
     def _check(self, running: _Running, provider: "Provider") -> bool:
         link, call = running.link, running.call
-        if running.scope.cancel_called:
-            raise Refusal(Code.WITHDRAWN if running.withdrawn else Code.NOT_DISPATCHED)
+        if running.withdrawn or link.now() >= call.capability.deadline:
+            raise _too_late(running)
         if self._runner.plugins.find(provider.connection.id) is not provider:
             raise Refusal(Code.FENCED, "The call did not run, because its connection is gone.")
         return link.fence.check(
@@ -154,7 +154,7 @@ class Calls:
         )
 
     def _await_late_reply(self, running: _Running) -> None:
-        """A write that misses its deadline is reported as uncertain, and is not interrupted: its reply may resolve that."""
+        """A write that misses its deadline is reported as uncertain, but runs on: its reply may resolve that."""
 
         async def watch(scope: trio.CancelScope, deadline: float) -> None:
             with scope:
@@ -176,8 +176,12 @@ def _never(refusal: Refusal) -> Reply:
 
 
 def _cut_short(running: _Running) -> Reply:
-    if running.sent:
-        return Reply(Event.INTERRUPTED, Code.WITHDRAWN, "The caller cancelled it.") if running.withdrawn else _OVERDUE
+    if not running.sent:
+        return _never(_too_late(running))
+    return Reply(Event.INTERRUPTED, Code.WITHDRAWN, "The caller cancelled it.") if running.withdrawn else _OVERDUE
+
+
+def _too_late(running: _Running) -> Refusal:
     if running.withdrawn:
-        return _never(Refusal(Code.WITHDRAWN))
-    return _never(Refusal(Code.PROVIDER_UNAVAILABLE, "The plugin was not free before the call's deadline."))
+        return Refusal(Code.WITHDRAWN)
+    return Refusal(Code.PROVIDER_UNAVAILABLE, "The plugin was not free before the call's deadline.")
