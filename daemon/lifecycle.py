@@ -6,9 +6,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import structlog
 import trio
@@ -30,6 +30,8 @@ class Running(Protocol):
     @property
     def supervisor(self) -> Actor: ...
 
+    async def reload(self) -> None: ...
+
 
 R = TypeVar("R", bound=Running)
 
@@ -40,13 +42,12 @@ def run_daemon(
     name: Daemon,
     open_daemon: Callable[[Home, Settings], AbstractAsyncContextManager[R]],
     announce: Callable[[R], None],
-    reload: Callable[[R], Awaitable[None]],
 ) -> None:
     """Runs until SIGTERM or SIGINT, then drains. A signal before it is ready, or a second one, cuts it short."""
     configure_logs(settings, name)
 
     async def serve() -> None:
-        life = _Life(reload)
+        life = _Life()
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(life.obey, signals, nursery)
@@ -63,10 +64,9 @@ def run_daemon(
         trio.run(serve)
 
 
-class _Life(Generic[R]):
-    def __init__(self, reload: Callable[[R], Awaitable[None]]) -> None:
-        self.daemon: R | None = None
-        self._reload = reload
+class _Life:
+    def __init__(self) -> None:
+        self.daemon: Running | None = None
         self._serving = trio.CancelScope()
 
     async def obey(self, signals: AsyncIterator[int], nursery: trio.Nursery) -> None:
@@ -75,7 +75,7 @@ class _Life(Generic[R]):
             if number != signal.SIGHUP:
                 (self._serving if serving else nursery.cancel_scope).cancel()
             elif serving:
-                nursery.start_soon(self._try_reload, serving)
+                nursery.start_soon(self._reload, serving)
 
     async def feed_watchdog(self, daemon: Running) -> None:
         """Returns when it is time to drain. While an actor is stuck, systemd hears nothing, and so restarts us."""
@@ -88,9 +88,9 @@ class _Life(Generic[R]):
                     notify("WATCHDOG=1")
                 await trio.sleep(interval)
 
-    async def _try_reload(self, daemon: R) -> None:
+    async def _reload(self, daemon: Running) -> None:
         try:
-            await self._reload(daemon)
+            await daemon.reload()
             log.info("reloaded")
         except (Refusal, OSError) as error:
             log.error("the reload failed, and nothing has changed", cause=str(error))

@@ -19,7 +19,7 @@ _DEEPEST = 300  # Past any depth that a hub admits.
 
 
 def clock(moment: datetime | None) -> str | None:
-    return moment and moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None
 
 
 def from_now(moment: datetime | None) -> str | None:

@@ -3,7 +3,6 @@
 from ..codec import Message
 from ..errors import Problem
 from ..orders import Request
-from .plugins import PluginStatus
 
 CONNECTED = "connected"
 
@@ -23,6 +22,13 @@ class HubStatus(Message, frozen=True):
     pid: int
     url: str
     actors: ActorView
+
+
+class PluginStatus(Message, frozen=True):
+    name: str
+    state: str
+    pid: int | None
+    problem: Problem | None
 
 
 class RunnerStatus(Message, frozen=True):

@@ -33,6 +33,7 @@ from gatepost.daemon.admin import client
 from gatepost.daemon.home import Home
 from gatepost.protocol.errors import Refusal
 from gatepost.protocol.requests.devices import Pair
+from gatepost.protocol.requests.plugins import AddPlugin, FromCommand, Options, Shell
 from gatepost.protocol.requests.status import Status
 from gatepost.protocol.requests.tokens import CreateToken
 from tests.support import fixture_server
@@ -219,6 +220,10 @@ class Device(Machine):
     def add_fixture(self, name="fx", *server_flags, flags=(), era="legacy"):
         """Adds the fixture server, with `flags` for `plugin add`. It may write to `files`, which holds its ledger."""
         command = fixture_server.command(*server_flags, era=era, ledger=self.files / f"{name}.ledger")
+        if not flags:  # The same, with no process to start.
+            options = Options(read=(str(fixture_server.FOLDER),), write=(str(self.files),))
+            shell = Shell(str(self.folder), self.env["PATH"])
+            return self.ask("runner", AddPlugin(name, FromCommand(tuple(command)), shell, options))
         grants = ("--read", fixture_server.FOLDER, "--write", self.files)
         return self.cli("plugin", "add", name, "--yes", *grants, *flags, "--", *command)
 

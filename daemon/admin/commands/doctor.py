@@ -81,9 +81,8 @@ class _Examination:
             passed(runner.sandbox)
         for plugin in runner.plugins:
             with self._layer(f"plugin {plugin.name}") as passed:
-                if plugin.blocker:
-                    cause, _, remedy = (plugin.reason or "").rpartition("\n")
-                    raise Refusal(plugin.blocker, cause, remedy)
+                if plugin.problem:
+                    raise Refusal.of(plugin.problem)
                 passed(plugin.state)
         for plugin in runner.plugins:
             self._probe("runner", runner.device, plugin.name)

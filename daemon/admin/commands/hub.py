@@ -1,12 +1,9 @@
 """`gatepost hub`."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 import click
-
-from gatepost.daemon.settings import load_settings
 
 from ..command import command
 from ..invocation import Invocation, print_json
@@ -49,9 +46,6 @@ def hub(cli: Invocation, tethered: bool, **flags: Any) -> None:
             print_json({"url": running.url, "mcp_url": f"{running.url}/mcp"}, indent=0)
         cli.say(f"The hub is ready at {running.url}. Add a device with `gatepost pair`.")
 
-    async def reload(running: Hub) -> None:
-        running.reload(load_settings(os.environ, cli.flags | {"channel": home.channel})[1])
-
     if tethered:
         stop_with_parent()
-    run_daemon(home, settings, "hub", open_hub, announce, reload)
+    run_daemon(home, settings, "hub", open_hub, announce)

@@ -27,4 +27,4 @@ def runner(cli: Invocation, tethered: bool) -> None:
     if tethered:
         stop_with_parent()
     open_daemon = partial(open_local_runner, cli.owner) if tethered else open_runner
-    run_daemon(home, settings, "runner", open_daemon, announce, Runner.reload)
+    run_daemon(home, settings, "runner", open_daemon, announce)

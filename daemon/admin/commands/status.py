@@ -47,8 +47,8 @@ def _show_runner(cli: Invocation, runner: RunnerStatus) -> None:
     for plugin in runner.plugins:
         process = f", process {plugin.pid}" if plugin.pid else ""
         cli.say(f"Plugin   {plugin.name}: {plugin.state}{process}", fg="green" if plugin.state == "ready" else "yellow")
-        if plugin.blocker:
-            for line in f"{plugin.blocker}: {plugin.reason}".splitlines():
+        if problem := plugin.problem:
+            for line in f"{problem.code}: {problem.message}\n{problem.remedy}".splitlines():
                 cli.say(f"         {line}")
     if not runner.plugins:
         cli.say("Plugins  none yet; add one with `gatepost plugin add`")

@@ -72,8 +72,6 @@ async def _views(caller: Caller, request: ListCalls, device: str | None, call: s
 
 async def _records(caller: Caller, views: list[CallView]) -> list[CallRecord]:
     """A call may have moved on since it was listed, so its state is read again, together with its facts."""
-    rows: dict[str, dict[str, Any]] = {
-        call: found for call, found in await caller.hub.db.rows(SQL.evidence, calls=[view.id for view in views])
-    }
+    rows: dict[str, Any] = dict(await caller.hub.db.rows(SQL.evidence, calls=[view.id for view in views]))
     channel = {"channel": caller.hub.settings.channel}
     return [msgspec.convert(asdict(view) | channel | rows[view.id], CallRecord) for view in views if view.id in rows]

@@ -43,7 +43,7 @@ async def show_approval(call: str) -> Response:
 @blueprint.post("/<call>")
 async def decide(call: str) -> Response:
     await _approver()
-    body = await request.get_data(as_text=False)
+    body = await request.data
     caller, token = await _approver()  # Again, as a slow body may have outlasted the approver.
     asked = convert(parse_json(body), Decision)
     await decisions.check_reach(caller, call, token)
