@@ -104,7 +104,7 @@ def _cause(group: BaseExceptionGroup[BaseException], peer: str) -> BaseException
     """Tasks that share a connection all see it close, which is one fault, and often the result of another."""
     closures, others = group.split((ConnectionClosed, LocalProtocolError))
     if others:
-        errors = _leaves(others)
+        errors = [error for error in _leaves(others) if not isinstance(error, trio.Cancelled)]
         return errors[0] if len(errors) == 1 else others
     reason = getattr(_leaves(closures or group)[0], "reason", None)
     if reason is None:

@@ -1,0 +1,1 @@
+"""The built-in plugin for GitHub: issues, pull requests, files and webhooks."""
