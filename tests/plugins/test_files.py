@@ -116,6 +116,7 @@ def test_truncation_is_announced_and_can_be_continued(files, here):
     assert first[0]["text"] == "門門" and "offset=9" in first[1]["text"]
     assert text(files.call("read", {"path": f"{here}/long", "offset": 9})) == "門門門"
     assert "inside a character" in text(files.call("read", {"path": f"{here}/long", "offset": 10}))
+    assert text(files.call("read", {"path": f"{here}/long", "offset": 1 << 62})) == ""
     (here / "more").write_text("門\n門\n")
     assert [files.value("list", {"path": str(here), "limit": n})["truncated"] for n in (1, 2)] == [True, False]
     searches = [files.value("search", {"path": str(here), "query": "門", "limit": n}) for n in (2, 3)]
@@ -132,6 +133,9 @@ def test_search(files, here):
         (4, "…" + "y" * 292 + "needle.*"),
     ]
     assert found["skipped"] == 1
+    (here / "c").write_text("İİİİİİ\nΟΔΟΣ\nend")
+    [match] = files.value("search", {"path": f"{here}/c", "query": "οδοσ", "ignore_case": True})["matches"]
+    assert (match["line"], match["text"]) == (2, "ΟΔΟΣ")
     by_name = files.value("search", {"path": str(here), "query": "", "glob": "**/*.bin"})["matches"]
     assert [match["path"] for match in by_name] == [f"{here.name}/b.bin"]
 
@@ -170,6 +174,8 @@ def test_refusals_change_nothing_and_leave_the_key_free(files, here):
         ("write", {"path": f"{here}/locked", "content": ""}, "read-only"),
         ("write", {"path": f"{here}/a/b", "content": ""}, "Not a directory"),
         ("write", {"path": ".", "content": ""}, "is a folder"),
+        ("write", {"path": f"{here}/new/", "content": ""}, "names a folder"),
+        ("move", {"source": f"{here}/a", "destination": f"{here}/new/"}, "names a folder"),
         ("write", {"path": "n" * 300, "content": ""}, "too long"),
         ("move", {"source": f"{here}/a", "destination": f"{here}/latin"}, "already exists"),
         ("move", {"source": ".", "destination": "elsewhere"}, "into itself"),

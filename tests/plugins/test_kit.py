@@ -74,6 +74,13 @@ def test_big_integers_and_long_lines_are_intact(sample):
 def test_stray_output_goes_to_the_log(sample):
     assert text(sample.call("noisy")) == "quiet"
     until(lambda: all(line in sample.log for line in ("a banner", "from print", "the descriptor", "from a child")))
+    assert sample.strays == []
+
+
+def test_an_unbuffered_print_before_the_start_spoils_no_answer():
+    with Driver(SAMPLE, env={"PYTHONUNBUFFERED": "1"}) as sample:
+        assert sample.value("add", {"a": 1}) == {"result": 2}
+        assert sample.strays == [b"a banner\n"]
 
 
 @pytest.mark.parametrize(

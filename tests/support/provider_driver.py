@@ -51,6 +51,7 @@ class Driver:
         for descriptor in descriptors:
             os.close(descriptor)
         self.log = ""
+        self.strays = []
         self.artifacts = {}
         self.events = queue.Queue()
         """Each emit request, for the test to `confirm` or `refuse`."""
@@ -127,6 +128,9 @@ class Driver:
 
     def _read(self):
         for line in self.process.stdout:
+            if not line.startswith((b"{", b"[")):
+                self.strays.append(line)
+                continue
             message = json.loads(line)
             if isinstance(message, list):
                 self.others.put(message)

@@ -97,7 +97,7 @@ def read(path: str, offset: Offset = 0, limit: Annotated[int, Meta(ge=4, le=4 <<
     """
     with refusing(path), _root().open(_root().resolve(path)) as file:
         size = os.fstat(file.fileno()).st_size
-        file.seek(offset)
+        file.seek(min(offset, size))
         data = file.read(min(limit, max(size - offset, 0)))
         if offset and data and data[0] & 0xC0 == 0x80:
             raise NotStarted(f"Offset {offset} is inside a character. Use an offset that an earlier read gave.")

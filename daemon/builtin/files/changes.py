@@ -35,7 +35,7 @@ class Changes:
         """Gives a file the content that `compose` makes for it, keeping its mode."""
         with self._turn(key):
             with refusing(path):
-                target = self._root.resolve(path)
+                target = self._root.resolve(_named(path))
                 if before := self._root.find(target):
                     require_regular(path, before)
                     if not before.st_mode & 0o222:
@@ -57,7 +57,9 @@ class Changes:
                 origin = opened.enter_context(self._root.folder(old.parent))
                 found = os.stat(old.name or ".", dir_fd=origin, follow_symlinks=False)
             with refusing(destination):
-                new = self._root.resolve(destination, follow=False)
+                new = self._root.resolve(
+                    destination if stat.S_ISDIR(found.st_mode) else _named(destination), follow=False
+                )
                 if self._root.find(new):
                     raise NotStarted(f"{destination} already exists. Give the full new name, and one that is free.")
                 if new.is_relative_to(old):
@@ -133,6 +135,12 @@ class Changes:
             with suppress(OSError), self._root.folder(rename.source.parent) as folder:
                 os.unlink(rename.source.name, dir_fd=folder)
         self._ledger.settle(rename.key, outcome)
+
+
+def _named(path: str) -> str:
+    if path.endswith("/"):
+        raise NotStarted(f"{path} names a folder. Give the file's own name too.")
+    return path
 
 
 def _identity(found: os.stat_result | None) -> str | None:

@@ -13,7 +13,7 @@ def replace_once(text: str, old: str, new: str) -> str:
         raise NotStarted("`old` is not in the file. Read the file, and copy the passage exactly.")
     if plain.find(old, found + 1) >= 0:
         raise NotStarted("`old` is in the file more than once. Include more of the text around it.")
-    start, end = (_position(text, plain, offset) for offset in (found, found + len(old)))
+    start, end = (_position(text, offset) for offset in (found, found + len(old)))
     line_end = text.find("\n", start)
     if line_end < 0:
         line_end = text.rfind("\n")
@@ -21,8 +21,9 @@ def replace_once(text: str, old: str, new: str) -> str:
     return text[:start] + new.replace("\n", ending) + text[end:]
 
 
-def _position(text: str, plain: str, offset: int) -> int:
-    """The place in `text` that has the line and column of `offset` in `plain`."""
-    column = offset - plain.rfind("\n", 0, offset) - 1
-    rest = text.split("\n", plain.count("\n", 0, offset))[-1]
-    return len(text) - len(rest) + column
+def _position(text: str, offset: int) -> int:
+    """The place in `text` that is `offset` characters in, with CRLF counted as one."""
+    position = 0
+    while offset:  # Each CRLF that a stride passes leaves one more character to go, so strides halve.
+        position, offset = position + offset, text.count("\r\n", position, position + offset + 1)
+    return position

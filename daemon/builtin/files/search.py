@@ -1,7 +1,6 @@
 """Looking for text in a tree of files, within bounds."""
 
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -35,8 +34,8 @@ class Findings(msgspec.Struct):
 
 class Search:
     def __init__(self, query: str, glob: str, *, ignore_case: bool, cancelled: Callable[[], bool]) -> None:
-        self._query = query
-        self._pattern = re.compile(re.escape(query), re.IGNORECASE if ignore_case else 0)
+        self._fold = _lower if ignore_case else str
+        self._query = self._fold(query.replace("\r\n", "\n"))
         self._glob = glob.removeprefix("**/")  # `*` crosses folders already.
         self._cancelled = cancelled
         self._deadline = time.monotonic() + _SECONDS
@@ -77,12 +76,17 @@ class Search:
             if (size := os.fstat(file.fileno()).st_size) > _LARGEST_FILE:
                 raise NotStarted(f"{printable(path)} is larger than this tool's limit of {_LARGEST_FILE >> 20} MiB.")
             text = file.read(size).decode("utf-8-sig").replace("\r\n", "\n") + "\n"
-        line, start = 1, 0
-        while found := self._pattern.search(text, start):
-            line += text.count("\n", start, found.start())
-            start = text.find("\n", found.start()) + 1
-            yield Match(printable(path), line, _excerpt(text, found.start(), start - 1))
+        folded, line, start = self._fold(text), 1, 0
+        while (found := folded.find(self._query, start)) >= 0:
+            line += text.count("\n", start, found)
+            start = text.find("\n", found) + 1
+            yield Match(printable(path), line, _excerpt(text, found, start - 1))
             line += 1
+
+
+def _lower(text: str) -> str:
+    """Keeps every position, which `lower` alone would not for "İ". A regex that ignores case is not linear."""
+    return text.replace("İ", "i").lower().replace("ς", "σ")
 
 
 def _excerpt(text: str, at: int, line_end: int) -> str:

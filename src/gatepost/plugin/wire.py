@@ -47,6 +47,8 @@ class Wire:
         # At the level of descriptors, so that C extensions and child processes cannot reach the protocol either.
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
+        if getattr(sys.stdout, "write_through", False):
+            os.write(1, b"\n")  # Unbuffered, an earlier print is already out. Its line must not run into an answer.
         os.dup2(2, 1)
         sys.stdout.flush()
         sys.stdout = sys.stderr
