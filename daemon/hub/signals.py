@@ -13,10 +13,10 @@ class Signals:
 
     def upcoming(self, topic: str) -> trio.Event:
         """Set at the topic's next change. Take it before reading the state, so that none is missed."""
-        return self._events.get(topic) or self._events.setdefault(topic, trio.Event())
+        return self._events.setdefault(topic, trio.Event())
 
     def fire(self, topic: str) -> None:
-        if event := self._events.pop(topic, None):
+        if (event := self._events.pop(topic, None)) is not None:
             event.set()
 
     async def serve(self, db: Database) -> None:
