@@ -4,7 +4,7 @@
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: up test lint fuzz chaos bench tools pins
+.PHONY: up test test-systemd lint fuzz chaos bench tools pins
 
 up:
 	@scripts/setup.sh run
@@ -12,6 +12,10 @@ up:
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+# The services under a real systemd, in throw-away namespaces. It needs root.
+test-systemd: tools
+	$(BIN)/pytest tests/service/real_systemd.py $(ARGS)
 
 lint: tools
 	$(BIN)/ruff check

@@ -15,6 +15,7 @@ from gatepost.daemon.home import Home
 from gatepost.daemon.service import installation, launchd, systemd
 from gatepost.daemon.service.definition import Service
 from gatepost.daemon.service.notify import notify, watchdog_interval
+from gatepost.daemon.settings import SYSTEM_HOME
 from gatepost.protocol.errors import Code, Refusal
 from tests.service.examples import examples
 from tests.support.outside import program
@@ -60,6 +61,10 @@ def test_systemd_accepts_the_units_and_would_notice_a_typo(tmp_path, user):
     assert (done.returncode, done.stderr) == (0, "")
     units[0].write_text(units[0].read_text().replace("WatchdogSec", "WatchdogSecs"))
     assert "WatchdogSecs" in subprocess.run(verify, capture_output=True, text=True).stderr
+
+
+def test_the_cli_looks_where_a_system_service_lives():
+    assert installation.this_manager().SYSTEM_HOME == SYSTEM_HOME
 
 
 def test_a_plist_keeps_any_path_as_text():

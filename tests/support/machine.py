@@ -48,14 +48,14 @@ class Machine:
             env={"PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin", "HOME": "/root"},
             **{"input": "", **options},
         )
-        assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}\n{self.logs()}"
+        assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
         return done.stdout
 
     def logs(self):
         return "\n".join(path.read_text() for path in (self.root / "var/log").glob("gatepost*"))
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "The condition never came true."
@@ -87,6 +87,7 @@ def booted_machine():
         (init,) = eventually(lambda: [child for child in parent.children() if child.name() == "systemd"])
         machine = Machine(root, init.pid)
         eventually(lambda: machine.run("systemctl", "is-system-running", check=False) == "running\n")
+        stack.callback(lambda: print(machine.logs()))  # pytest shows this if the test fails.
         yield machine
 
 
