@@ -1,4 +1,5 @@
 import enum
+import itertools
 import os
 import signal
 from datetime import UTC, datetime
@@ -197,6 +198,30 @@ async def test_a_full_pool_refuses_and_a_cancelled_statement_frees_its_place(sha
         assert await db.row(q("SELECT 7")) == (7,)
 
 
+async def test_a_cancellation_at_any_step_leaves_the_pool_sound(db):
+    class CancelAt(trio.abc.Instrument):
+        def __init__(self, steps):
+            self.steps, self.scope, self.task = steps, trio.CancelScope(), trio.lowlevel.current_task()
+
+        def before_task_step(self, task):
+            self.steps -= task is self.task
+            if self.steps == 0:
+                self.scope.cancel()
+
+    for steps in itertools.count(1):
+        await db.row(PID)
+        trio.lowlevel.add_instrument(cancel := CancelAt(steps))
+        with cancel.scope:
+            await db.row(q(f"SELECT -{steps}"))
+            async with db.transaction() as tx:
+                await tx.run(q(f"INSERT INTO t VALUES ({steps})"))
+        trio.lowlevel.remove_instrument(cancel)
+        assert await db.row(q(f"SELECT {steps}, pg_current_xact_id_if_assigned()::text")) == (steps, None)
+        if not cancel.scope.cancelled_caught:
+            break
+    assert steps > 5
+
+
 async def test_a_batch_stops_scanning_a_table_that_has_grown(db):
     await db.run(q("ALTER TABLE t SET (autovacuum_enabled = off)"))
     await db.run(q("VACUUM ANALYZE t"))
@@ -213,7 +238,7 @@ async def test_a_batch_stops_scanning_a_table_that_has_grown(db):
         await rows_read_by_a_batch()
     await db.run(q("INSERT INTO t SELECT generate_series(1, 10000)"))
     with trio.fail_after(10):
-        while await rows_read_by_a_batch() > 10:  # noqa: ASYNC110
+        while await rows_read_by_a_batch() > 10:
             await trio.sleep(0.1)
 
 

@@ -54,7 +54,7 @@ async def ended(processes):
     with trio.fail_after(30):
         for process in processes:
             try:
-                while process.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110
+                while process.status() != psutil.STATUS_ZOMBIE:
                     await trio.sleep(0.01)
             except psutil.NoSuchProcess:
                 pass

@@ -176,7 +176,7 @@ async def test_a_handler_that_leaves_messages_unread_leaks_no_socket():
         await trio.testing.wait_all_tasks_blocked(0.05)
         site.release.set()
         await until_closed(stream)
-        while site.open_sockets():  # noqa: ASYNC110
+        while site.open_sockets():
             await trio.sleep(0.01)
 
 

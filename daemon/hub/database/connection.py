@@ -8,6 +8,7 @@ keeps a plan made for a tiny table until the next ANALYZE, so plans are dropped 
 any batch for 100 rows, for which a scan looks cheaper than the index, so the session's costs favour indexes.
 """
 
+import itertools
 import select
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -106,6 +107,7 @@ class Connection:
         self._transformer = Transformer(connection)
         self._deadline = deadline
         self._prepared: dict[bytes, _Prepared] = {}
+        self._numbers = itertools.count()
         self._planned = trio.current_time()
         self._bulky = False
         self._poll = select.poll()
@@ -173,7 +175,7 @@ class Connection:
         return notice.relname.decode(), notice.extra.decode()
 
     async def _prepare(self, query: Query) -> _Prepared:
-        name = b"q%d" % len(self._prepared)
+        name = b"q%d" % next(self._numbers)  # A cancellation can leave a name taken and never recorded.
         await self._exchange(False, self._pq.send_prepare, name, query.sql)
         shape = await self._exchange(False, self._pq.send_describe_prepared, name)
         formats = [int(shape.param_type(index) == BYTEA) for index in range(shape.nparams)]
