@@ -45,9 +45,9 @@ def run_daemon(
 ) -> None:
     """Runs until SIGTERM or SIGINT, then drains. A signal before it is ready, or a second one, cuts it short."""
     configure_logs(settings, name)
+    life = _Life()
 
     async def serve() -> None:
-        life = _Life()
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(life.obey, signals, nursery)
@@ -60,8 +60,18 @@ def run_daemon(
                     log.info("draining")
                 nursery.cancel_scope.cancel()
 
-    with sole_daemon(home, name), sole_refusal():
-        trio.run(serve)
+    with sole_daemon(home, name):
+        try:
+            with sole_refusal():
+                trio.run(serve)
+        except ExceptionGroup as group:
+            first: Exception = group
+            while isinstance(first, ExceptionGroup):
+                first = first.exceptions[0]
+            if isinstance(first, OSError) and not life.daemon:
+                raise first from None
+            log.exception("stopping on a fault")
+            raise Refusal(Code.INTERNAL, f"The {name} stopped on a fault: {first!r}") from None
 
 
 class _Life:

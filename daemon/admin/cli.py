@@ -67,6 +67,10 @@ def run(arguments: Sequence[str]) -> int:
         refusal = Refusal(Code.INVALID_REQUEST, f"The input is not UTF-8 text: {getattr(error, 'reason', error)}.")
     except OSError as error:
         refusal = Refusal(Code.SYSTEM_ERROR, f"{error}.")
+    except Exception as error:
+        if os.environ.get("GATEPOST_LOG_LEVEL") == "debug":
+            raise
+        refusal = Refusal(Code.INTERNAL, repr(error), "GATEPOST_LOG_LEVEL=debug shows where. Please report it.")
     if "--json" in takewhile("--".__ne__, arguments):
         print_json(refusal.problem, indent=0)
     label = click.style(f"error ({refusal.code}):", fg="red", bold=True)
