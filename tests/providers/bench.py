@@ -2,8 +2,9 @@
 
 import json
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
+import pytest
 import trio
 
 from gatepost.capabilities.call import Capability
@@ -13,6 +14,7 @@ from gatepost.daemon.runner.journal import DispatchedCall
 from gatepost.daemon.runner.plugins import PLUGIN_OPERATIONS, PluginContext, Plugins
 from gatepost.daemon.settings import Settings
 from gatepost.protocol.calls import Body, authority_of
+from gatepost.protocol.errors import Refusal
 from gatepost.protocol.orders import Order
 from gatepost.protocol.requests.plugins import AddPlugin, FromCommand, Options, SetPlugin, Shell
 from tests.support import fixture_server, outside
@@ -102,3 +104,10 @@ async def until(condition):
     with trio.fail_after(30):
         while not condition():
             await trio.sleep(0.005)
+
+
+@contextmanager
+def refused(code, saying=""):
+    with pytest.raises(Refusal) as caught:
+        yield caught
+    assert caught.value.code is code and saying in f"{caught.value.message} {caught.value.remedy}", caught.value

@@ -11,6 +11,7 @@ import msgspec
 import trio
 
 from gatepost.daemon.actors.mailbox import Promise
+from gatepost.daemon.actors.supervisor import Backoff
 from gatepost.protocol import mcp
 from gatepost.protocol.codec import Json
 from gatepost.protocol.errors import Code, Refusal
@@ -79,9 +80,13 @@ def _begin_modern(session: Session, greeting: _Greeting, nursery: trio.Nursery) 
 
 
 async def _subscribe(session: Session) -> None:
+    backoff = Backoff(0.5, 60)
     with suppress(Unsent):
-        while not (await session.ask("subscriptions/listen", {"notifications": {"toolsListChanged": True}})).error:
-            await trio.sleep(2)
+        while True:
+            answer = await session.ask("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+            if answer.error or answer.fault is Code.NOT_STARTED:
+                return
+            await backoff.sleep()
             session.hooks.tools_changed()  # A notice may have been missed meanwhile.
 
 

@@ -23,7 +23,7 @@ from gatepost.protocol.errors import Code, Refusal
 from .lines import Lines, Stub
 from .peer import LOST, Answer, Exchange, Listener, Peer, Unsent
 
-_FAILURES = (httpx.HTTPError, httpx.InvalidURL, OSError, trio.BrokenResourceError)
+_FAILURES = (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError, trio.BrokenResourceError)
 _EVENTS = "text/event-stream"
 _SESSION = "Mcp-Session-Id"
 _PLAIN = re.compile(r"(?!=\?base64\?)(?:[!-~](?:[ -~]*[!-~])?)?")
@@ -182,7 +182,7 @@ def mirrored_headers(schema: Any, arguments: Any) -> dict[str, str]:
 
 
 def is_header_name(name: str) -> bool:
-    return bool(re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name))
+    return bool(re.fullmatch(r"(?i)(?!(content-length|transfer-encoding)\Z)[!#$%&'*+.^_`|~0-9a-z-]+", name, re.ASCII))
 
 
 def _envelope(message: Json) -> dict[str, str]:

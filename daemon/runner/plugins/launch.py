@@ -43,7 +43,11 @@ class Launcher:
         self._longest_message = 3 * settings.max_result_bytes + 65_536
 
     async def secrets_of(self, record: Record) -> dict[str, str]:
-        return await self.vault.load(record.id, record.credential_version) if record.secrets else {}
+        try:
+            return await self.vault.load(record.id, record.credential_version) if record.secrets else {}
+        except Refusal as refusal:  # They are sealed together, so one cannot be replaced without reading the others.
+            again = f" To replace them all, run `gatepost credential set {record.name} {' '.join(record.secrets)}`."
+            raise Refusal(refusal.code, refusal.message, refusal.remedy + again) from None
 
     @asynccontextmanager
     async def open(
@@ -56,6 +60,8 @@ class Launcher:
                 async with self._connect(session, secrets) as nursery:
                     yield session, await self._greet(session, nursery)
             return
+        except OSError as error:
+            raise Refusal(Code.SYSTEM_ERROR, f"The plugin cannot be started: {error}.") from None
         except Refusal as refusal:
             if refusal.code is not Code.PROVIDER_EXITED or session.era or record.era:
                 raise

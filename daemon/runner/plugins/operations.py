@@ -91,6 +91,7 @@ async def keep_draft(context: PluginContext, request: requests.KeepDraft) -> Plu
                 raise Refusal(Code.CONFLICT, f"{draft.name} was changed meanwhile.", "Add the bundle again.")
             same = before and secrets == await plugins.launcher.secrets_of(before)
             provider = await plugins.put(record, None if same else secrets)
+            provider.retry()
     finally:
         await plugins.forget(draft)
     return await plugins.publish(provider)

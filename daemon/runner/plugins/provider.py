@@ -39,6 +39,7 @@ from .views import State, connection_of
 
 T = TypeVar("T")
 _EXACT = (Decimal,)
+_QUICK_EXITS, _QUICK_SECONDS = 5, 10  # After so many, with no call answered, calls stop waiting for the next start.
 
 
 class Relaunch(Tagged, frozen=True):
@@ -60,10 +61,16 @@ class _Pause(Backoff):
     """A back-off that the owner's change cuts short."""
 
     def __init__(self) -> None:
-        super().__init__(cap=30)
+        super().__init__(cap=15)
+        self.rounds = 0
         self._scope = trio.CancelScope()
 
+    def reset(self) -> None:
+        super().reset()
+        self.rounds = 0
+
     async def sleep(self) -> None:
+        self.rounds += 1
         with trio.CancelScope() as self._scope:
             await super().sleep()
 
@@ -159,7 +166,7 @@ class Provider:
     @property
     def releases(self) -> set[str]:
         """The record's, and that of a process which is still finishing its calls."""
-        return {self.record.release, (self._session or self).record.release}
+        return {self.record.release, *([self._session.record.release] if self._session else [])}
 
     def start(self, supervisor: Actor) -> None:
         self._actor = supervisor.start(self.record.name, self._serve, self._mailbox, self._pause)
@@ -218,7 +225,6 @@ class Provider:
             await self._moved.upcoming.wait()
 
     def _fence(self, session: Session, authority: Authority, guard: Guard) -> None:
-        guard()
         wanted = authority.tool.runtime_revision, authority.connection_revision, authority.credential_version
         if not wanted == session.revisions == self.record.revisions:
             raise Refusal(Code.FENCED)
@@ -226,6 +232,7 @@ class Provider:
             raise Unsent
         if authority.tool.tool:
             self._accepted(authority)
+        guard()  # Last, since its caller takes a pass to mean that the request may have left.
 
     def _accepted(self, authority: Authority) -> Tool:
         tool, digest = self._tools.get(authority.tool.tool, (None, None))
@@ -258,7 +265,7 @@ class Provider:
 
     async def _serve(self) -> None:
         while True:
-            self._retired = False
+            self._retired, began = False, trio.current_time()
             try:
                 with sole_refusal():
                     async with trio.open_nursery() as nursery:
@@ -268,7 +275,8 @@ class Provider:
             except Refusal as refusal:
                 self.logbook.note(refusal.message.partition(" It last wrote:")[0])
                 if not self._retired:
-                    self._show("starting" if self._session else "failed", refusal)
+                    looping = self._pause.rounds >= _QUICK_EXITS and trio.current_time() - began < _QUICK_SECONDS
+                    self._show("starting" if self._session and not looping else "failed", refusal)
                     raise Refusal(refusal.code) from None  # The supervisor logs it, and a log may be shipped.
             finally:
                 self._session = None
