@@ -1,0 +1,5 @@
+"""The Work API: sessions with frozen tools, and the work that workers claim. `004_work.sql` holds its states."""
+
+from .sessions import post_to_conversation
+
+__all__ = ["post_to_conversation"]
