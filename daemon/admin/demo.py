@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -20,14 +19,21 @@ from gatepost.protocol.requests.tokens import CreateToken, IssuedToken, ListToke
 from .invocation import Invocation
 from .views import client_config, show_call, show_token
 
-_PLUGIN, _TOKEN = "files", "demo"
+_PLUGIN, _TOKEN, _SAMPLE_NAME = "files", "demo", "hello.txt"
 _SAMPLE = "This file was read through Gatepost: a signed call, run on this machine, with a receipt.\n"
+
+
+def prepare_folder(folder: Path) -> None:
+    """Only a new or empty folder gets the sample."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        (folder / _SAMPLE_NAME).write_text(_SAMPLE)
 
 
 def run_demo(cli: Invocation, folder: Path, url: str, device: str) -> Json:
     """Prints what it did, and returns that for the ready line. All that an earlier run made is used again."""
     folder = _serve(cli, folder.resolve())
-    sample = folder / "hello.txt"
+    sample = folder / _SAMPLE_NAME
     tool, arguments = ("files__read", {"path": sample.name}) if sample.is_file() else ("files__list", {})
     saved = cli.home.device / "demo.token"
     try:
@@ -62,9 +68,6 @@ def _serve(cli: Invocation, folder: Path) -> Path:
                     f"{_PLUGIN} already serves {served}. Change it with `gatepost plugin set files --set root=DIR`."
                 )
             return served
-    folder.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError), (folder / "hello.txt").open("x") as sample:
-        sample.write(_SAMPLE)
     shell, options = Shell(os.getcwd(), os.environ.get("PATH", "")), Options(settings={"root": (str(folder),)})
     cli.ask_runner(AddPlugin(_PLUGIN, FromBuiltin("files"), shell, options), PluginView)
     return folder

@@ -90,7 +90,7 @@ def show_proposal(cli: Invocation, proposal: Proposal, full: bool) -> int:
         ("Reach", reach(intent)),
         *(("Confined", f"{path.argument} must be under {path.folder}") for path in intent.paths),
         ("For", f"{proposal.agent}{', by a narrowed token' if proposal.narrowed else ''}"),
-        ("Adds", intent.marker),
+        ("Marker", intent.marker and f"{intent.marker} is added to what it sends"),
         ("Asked", f"{from_now(proposal.created_at)}; lapses {from_now(proposal.lapses_at)}"),
         ("Intent", proposal.digest),
     )

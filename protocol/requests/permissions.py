@@ -9,7 +9,8 @@ from ..codec import Message
 from ..orders import Request
 
 Rule = Literal["allow", "ask", "deny"]
-Span = Annotated[float, msgspec.Meta(gt=0, le=36_500 * 86_400)]
+_WITHIN_A_CENTURY = msgspec.Meta(gt=0, le=36_500 * 86_400)
+Span = Annotated[int, _WITHIN_A_CENTURY] | Annotated[float, _WITHIN_A_CENTURY]
 """Seconds."""
 
 

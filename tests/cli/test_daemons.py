@@ -31,6 +31,7 @@ def test_up_serves_survives_kills_and_reuses_everything(machines):
     assert (status["runner"]["device"], status["runner"]["link"]) == ("local", "connected")
     assert [(plugin["name"], plugin["state"]) for plugin in status["plugins"]] == [("files", "ready")]
     assert all(word in machine.run("status").stdout for word in ("├ journal", "mailbox 0", "Sandbox"))
+    assert machine.sql("SELECT name FROM devices") == [{"name": "local"}]
     report = machine.cli("doctor")
     assert report["ok"] and report["checks"][-1]["layer"] == "call local/files"
     assert machine.cli("up", "--port", "0", status=1)["code"] == "already_running"

@@ -50,7 +50,8 @@ def test_a_token_is_made_called_with_rotated_and_revoked(stack):
     assert Agent(stack.url, rotated["token"]).call("fx__echo").state == "succeeded"
     stack.cli("token", "revoke", "claude")
     assert Agent(stack.url, rotated["token"]).rpc("tools/list").status == 401
-    assert stack.ask(CreateToken("claude", "laptop"))["id"] != made["id"]
+    again = stack.run("token", "create", "claude", "--tool", "echo")
+    assert "claude mcp add" in again.stdout and "No tool matches echo" in again.stderr
 
 
 def test_narrowing_needs_no_daemon(stack, machines):

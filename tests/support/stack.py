@@ -183,7 +183,7 @@ class Machine:
         """Rows, as dicts, from the database of the hub that this machine runs."""
         from gatepost.daemon.hub.database.embedded import embedded_dsn
 
-        dsn = self.env.get("GATEPOST_DATABASE") or embedded_dsn(self.home.hub / "postgres", self.home.sockets)
+        dsn = self.env.get("GATEPOST_DATABASE") or embedded_dsn(self.home.hub / "database", self.home.sockets)
         with psycopg.connect(dsn, autocommit=True, row_factory=dict_row) as connection:
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else []

@@ -17,7 +17,7 @@ from ..views import clock
 
 @group()
 def approver(cli: Invocation) -> None:
-    """Let a colleague or a program decide approvals, and nothing else."""
+    """Let a colleague or a program decide approvals."""
 
 
 @approver.command()

@@ -10,7 +10,7 @@ from .hub import tethered_option
 @command()
 @tethered_option
 def runner(cli: Invocation, tethered: bool) -> None:
-    """Run this device's daemon, which holds its plugins and its link to the hub."""
+    """Run this device's daemon, with its plugins."""
     home, settings = cli.home, cli.settings
 
     from gatepost.daemon.lifecycle import run_daemon, stop_with_parent

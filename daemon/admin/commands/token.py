@@ -10,6 +10,7 @@ import msgspec
 from gatepost.capabilities import tokens
 from gatepost.protocol.codec import parse_json
 from gatepost.protocol.errors import Code, Refusal
+from gatepost.protocol.requests.permissions import ListTools, ToolView
 from gatepost.protocol.requests.tokens import CreateToken, IssuedToken, ListTokens, RevokeToken, RotateToken, TokenView
 
 from ..command import DURATION, NAME, PAIR, Parsed, group
@@ -34,6 +35,11 @@ def create(cli: Invocation, name: str, device: str | None, tools: tuple[str, ...
     """Make a token, and print config for a client."""
     issued = cli.ask_owner(CreateToken(name, device, tools or ("*",), seconds), IssuedToken)
     _show(cli, issued, f"Made {name}, for {', '.join(issued.tools) if tools else 'every tool'} on {issued.device}.")
+    if tools and not cli.json:
+        offered = cli.ask_owner(ListTools(issued.device), list[ToolView])
+        for glob in tools:
+            if not any(tokens.matches(tool.name, (glob,)) for tool in offered):
+                cli.note(f"No tool matches {glob} yet. Tools are named PLUGIN__TOOL.", fg="yellow")
 
 
 @token.command()

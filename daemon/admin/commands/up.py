@@ -12,6 +12,7 @@ from gatepost.protocol.errors import Refusal, Retry
 from gatepost.protocol.requests.status import CONNECTED, HubStatus, RunnerStatus, Status
 
 from ..command import command
+from ..demo import prepare_folder, run_demo
 from ..invocation import Invocation, print_json
 from .hub import hub_options
 
@@ -27,16 +28,16 @@ _QUIET_SECONDS = 5
 )
 @hub_options
 def up(cli: Invocation, demo: Path | None, **flags: Any) -> None:
-    """Run a hub, its database and a runner named `local`, all on this machine."""
+    """Run a hub, its database and a runner on this machine."""
     cli.flags |= flags
+    if demo:
+        prepare_folder(demo)
     try:
         with running_daemons(cli.settings, cli.owner, cli.flags, cli.note):
             device = _await_link(cli)
             url = cli.ask("hub", Status(), HubStatus).url
             ready = {"url": url, "mcp_url": f"{url}/mcp", "device": device}
             if demo:
-                from ..demo import run_demo
-
                 ready |= run_demo(cli, demo, url, device)
             if cli.json:
                 print_json(ready, indent=0)
