@@ -20,6 +20,7 @@ from gatepost.protocol.frames import AnyFrame, Call, Progress, RaiseFence, Repor
 from gatepost.protocol.orders import Order
 
 from .authority import Device, Snapshot
+from .cluster.key_spread import push_keys
 from .database import DatabaseLost, load_queries
 from .drafts import Dispatch
 from .hub import Hub
@@ -43,6 +44,8 @@ class Link:
         self.nonce, self.app_version = ticket.link, ticket.proof.app_version
         self.catalogue = ticket.proof.catalogue
         """The digest of the catalogue that the runner has published, or is about to."""
+        self.signer, self.key_serial = hub.keys.signer, 0
+        """The newest key that the runner is known to hold."""
         self.challenge = ""
         self.connected = False
         """The device's row names this link, which it does from the first catalogue on."""
@@ -65,7 +68,7 @@ class Link:
     def grant(self, nonce: str) -> Signed:
         seconds = self.hub.settings.lease_seconds
         grant = LeaseGrant(self.nonce, nonce, self.now(), int(seconds * 1000), challenge := token_hex(16))
-        signed = self.hub.keys.signer.sign(Purpose.LEASE_GRANT, grant)
+        signed = self.signer.sign(Purpose.LEASE_GRANT, grant)
         self.challenge, self._lease.deadline = challenge, trio.current_time() + seconds
         return signed
 
@@ -76,7 +79,7 @@ class Link:
         return self.nonce
 
     def send(self, dispatch: Dispatch) -> None:
-        signer, now = self.hub.keys.signer, self.now()
+        signer, now = self.signer, self.now()
         capability = Capability(
             key=signer.id,
             owner=self.device.owner,
@@ -105,6 +108,7 @@ class Link:
                 async with trio.open_nursery() as nursery:
                     for task in self._watch_lease, self._watch_authority, self._watch_hub:
                         nursery.start_soon(task)
+                    nursery.start_soon(push_keys, self)
                     await self.wire.serve(self._deliver, lambda order: DEVICE.run(self, order))
         except Refusal as refusal:
             log.info("link closed", device=self.device.name, code=str(refusal.code), cause=refusal.message)

@@ -10,12 +10,10 @@ from gatepost.daemon.actors.supervisor import open_supervisor, sole_refusal
 from gatepost.daemon.admin.server import Progress, serve_admin
 from gatepost.daemon.home import Home
 from gatepost.daemon.settings import Settings
-from gatepost.protocol.codec import to_json
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.orders import Order
-from gatepost.protocol.requests.plugins import Transfer
 
-from . import status  # noqa: F401 - it registers its operation
+from . import actions, status, webhooks  # noqa: F401 - each registers its operations
 from .enrolment import load_enrolment
 from .journal import SqliteStore
 from .plugins import PLUGIN_OPERATIONS, PluginContext
@@ -38,8 +36,7 @@ async def open_runner(home: Home, settings: Settings) -> AsyncIterator[Runner]:
 
 async def _operate(runner: Runner, owner: str, order: Order, progress: Progress) -> bytes:
     if order.operation in PLUGIN_OPERATIONS:
-        context = PluginContext(runner.plugins, lambda done, total: progress(to_json(Transfer(done, total)).decode()))
-        return await PLUGIN_OPERATIONS.run(context, order)
+        return await PLUGIN_OPERATIONS.run(PluginContext(runner.plugins, progress), order)
     if order.operation in ADMIN:
         return await ADMIN.run(runner, order)
     return await runner.as_owner(order)

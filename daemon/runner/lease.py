@@ -4,7 +4,7 @@ Renewal is also the heartbeat. When a lease lapses, the link is dropped however 
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from secrets import token_hex
 from typing import TYPE_CHECKING, NoReturn
 
@@ -29,6 +29,7 @@ from gatepost.protocol.orders import Order
 from .enrolment import Enrolment, load_enrolment, load_trust
 from .handshake import request_ticket
 from .link import Link
+from .rotation import catch_up
 
 if TYPE_CHECKING:
     from .runner import Runner
@@ -75,9 +76,13 @@ class Lease:
                 runner.enrolment = load_enrolment(runner.home)
                 await self._hold()
             except Refusal as refusal:
+                if refusal.code is Code.TRUST_CONFIG_INVALID and not self.link:
+                    with suppress(Refusal):  # The hub may have rotated its keys while this device was away.
+                        if await catch_up(runner.home):
+                            continue
                 self._lost(refusal)
-            if self.failure and self.failure.code is Code.DEVICE_REVOKED:
-                await self._await_enrolment()
+                if refusal.code is Code.DEVICE_REVOKED:
+                    await self._await_enrolment()
             if trio.current_time() - began > 10:
                 pause.reset()
             await pause.sleep()

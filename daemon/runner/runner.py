@@ -4,7 +4,8 @@ import getpass
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gatepost.daemon.actors.supervisor import Actor
+from gatepost.capabilities.rotation import UpdateKeys, current_key
+from gatepost.daemon.actors.supervisor import Actor, Backoff
 from gatepost.daemon.clock import steady_ms
 from gatepost.daemon.home import Home
 from gatepost.daemon.operations import Operations
@@ -17,11 +18,12 @@ from gatepost.protocol.provider import InboundEvent
 
 from .calls import Calls
 from .enrolment import load_enrolment, load_trust
-from .events import queue_event
+from .events import Events
 from .journal import Journal, Store
 from .lease import Connect, Lease
 from .link import Link
 from .plugins import Plugins
+from .rotation import take_updates
 
 
 class Runner:
@@ -40,6 +42,8 @@ class Runner:
         self.plugins = Plugins(home, settings, self)
         self.calls = Calls(self)
         self.lease = Lease(self, connect)
+        self.events = Events(self)
+        self.events = Events(self)
         self.providers = supervisor.group("providers")
 
     @property
@@ -56,6 +60,8 @@ class Runner:
         self.supervisor.start("journal", self.journal.serve, self.journal.mailbox)
         self.supervisor.start("runner", self.calls.serve, self.calls.mailbox)
         self.supervisor.start("lease", self.lease.serve, self.lease.mailbox)
+        self.supervisor.start("events", self.events.serve, backoff=Backoff(cap=2))
+        self.supervisor.start("events", self.events.serve)
         self.supervisor.start("catalogue", self._follow_catalogue)
 
     async def reload(self) -> None:
@@ -68,7 +74,7 @@ class Runner:
         await self.lease.published()
 
     async def emit(self, connection: Connection, event: InboundEvent) -> None:
-        await queue_event(self, connection, event)
+        await self.events.add(connection, event)
 
     async def obey(self, link: Link, order: Order) -> bytes:
         return await FROM_HUB.run(Asked(self, link), order)
@@ -100,3 +106,9 @@ ADMIN: Operations[Runner] = Operations()
 @FROM_HUB
 async def raise_fence(asked: Asked, request: RaiseFence) -> None:
     asked.link.fence.lift(request)
+
+
+@FROM_HUB
+async def update_keys(asked: Asked, request: UpdateKeys) -> str:
+    asked.link.trust = take_updates(asked.runner.home, request)
+    return current_key(asked.link.trust)

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,7 +57,7 @@ class Store(Protocol):
     def entry(self, call: str) -> Entry | None: ...
     def unacknowledged(self) -> list[Entry]: ...
     def remembers(self, link: str) -> bool: ...
-    def events(self, most: int) -> list[tuple[str, bytes]]: ...
+    def events(self, most: int, most_bytes: int, skipped: Collection[str]) -> list[tuple[str, bytes]]: ...
 
 
 class SqliteStore:
@@ -110,9 +110,18 @@ class SqliteStore:
         with self._guarded():
             return bool(self._db.execute("SELECT 1 FROM links WHERE link = ?", (link,)).fetchone())
 
-    def events(self, most: int) -> list[tuple[str, bytes]]:
+    def events(self, most: int, most_bytes: int, skipped: Collection[str]) -> list[tuple[str, bytes]]:
+        """The oldest that are not skipped: as many as fit, and at least one."""
+        found: list[tuple[str, bytes]] = []
         with self._guarded():
-            return self._db.execute("SELECT key, event FROM events ORDER BY rowid LIMIT ?", (most,)).fetchall()
+            sizes = "SELECT key, length(event) FROM events ORDER BY rowid LIMIT ?"
+            for key, size in self._db.execute(sizes, (most + len(skipped),)).fetchall():
+                if key not in skipped:
+                    most_bytes -= size
+                    if found and (most_bytes < 0 or len(found) == most):
+                        break
+                    found += self._db.execute("SELECT key, event FROM events WHERE key = ?", (key,))
+        return found
 
     def _apply(self, changes: Changes) -> None:
         run = self._db.executemany
