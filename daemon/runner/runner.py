@@ -43,7 +43,6 @@ class Runner:
         self.calls = Calls(self)
         self.lease = Lease(self, connect)
         self.events = Events(self)
-        self.events = Events(self)
         self.providers = supervisor.group("providers")
 
     @property

@@ -59,7 +59,7 @@ def test_a_change_stops_a_call_that_is_already_on_the_device(stack, change):
         first = pool.submit(blocker.call, "fx__sleep", until=str(go))
         wait_until(stack.ledger)
         second = pool.submit(waiting.call, "fx__echo")
-        wait_until(lambda: stack.sql("SELECT FROM calls WHERE owner = %s AND tool = 'fx__echo'", stack.owner))
+        wait_until(lambda: stack.sql("SELECT id FROM calls WHERE owner = %s AND tool = 'fx__echo'", stack.owner))
         stack.ask(change)
         go.touch()
         assert (first.result().state, second.result().code) == ("succeeded", "fenced")
@@ -73,7 +73,7 @@ def test_a_read_that_is_set_to_ask_waits_as_a_write_does(stack):
     waiting = agent.call("fx__echo", text="hi")
     assert (waiting.state, stack.ledger()) == ("awaiting_approval", [])
     approve(stack, waiting.id)
-    assert agent.call("fx__echo", text="hi").text == "hi"
+    assert agent.call("fx__echo", text="hi")["structuredContent"] == {"text": "hi"}
 
 
 def test_revoking_a_device_ends_all_that_it_had(stack):
