@@ -60,7 +60,6 @@ class Runner:
         self.supervisor.start("runner", self.calls.serve, self.calls.mailbox)
         self.supervisor.start("lease", self.lease.serve, self.lease.mailbox)
         self.supervisor.start("events", self.events.serve, backoff=Backoff(cap=2))
-        self.supervisor.start("events", self.events.serve)
         self.supervisor.start("catalogue", self._follow_catalogue)
 
     async def reload(self) -> None:
