@@ -13,7 +13,7 @@ from . import installation, peers, report
 from .deployment import gatepost
 from .measures import CONTEXTFORGE, FASTMCP, GATEPOST, MCP_PROXY, MEASURES
 
-_COMMON = ("latency", "throughput", "memory", "large")
+_COMMON = ("latency", "throughput", "footprint", "large")
 _PEERS = [
     (CONTEXTFORGE, peers.contextforge_for_one, ("latency", "large")),
     (CONTEXTFORGE, peers.contextforge_for_many, _COMMON),

@@ -14,7 +14,7 @@ from gatepost.daemon.home import Home
 from gatepost.daemon.hub.database.embedded import embedded_dsn
 
 from .load import Caller, Target
-from .processes import ECHO_SERVER, failure, running
+from .processes import ECHO_SERVER, failure, family, running
 
 # Older copies of the newest call and its fact. Ids start with the time, so these sort before every real one.
 _STORE_CALLS = """
@@ -25,7 +25,7 @@ ids AS (
 ),
 copied AS (
     INSERT INTO calls
-    SELECT copy.* FROM ids, newest, jsonb_populate_record(newest, jsonb_build_object('id', ids.id)) AS copy
+    SELECT copy.* FROM ids, newest, jsonb_populate_record(newest::calls, jsonb_build_object('id', ids.id)) AS copy
 )
 INSERT INTO facts
 SELECT copy.* FROM ids, facts, jsonb_populate_record(facts, jsonb_build_object('call', ids.id)) AS copy
@@ -40,7 +40,7 @@ class Deployment:
         self._environment["GATEPOST_HOME"] = str(self._home.root)
         self._command = [python.with_name("gatepost")]
         self._daemons = ExitStack()
-        self.url = self.token = None
+        self._up = self.url = self.token = None
 
     @property
     def target(self):
@@ -49,9 +49,10 @@ class Deployment:
     def start(self):
         up = [*self._command, "up", "--json", "--port", "0"]
         process = self._daemons.enter_context(running(up, self._log, env=self._environment, stdout=subprocess.PIPE))
-        if not (ready := process.stdout.readline()):
-            raise failure("`gatepost up` ended", self._log)
-        self.url = json.loads(ready)["url"]
+        ready = json.loads(process.stdout.readline() or "{}")
+        if "url" not in ready:
+            raise failure(f"`gatepost up` ended with {ready}", self._log)
+        self._up, self.url = process, ready["url"]
 
     def stop(self):
         self._daemons.close()
@@ -67,6 +68,9 @@ class Deployment:
         return json.loads(done.stdout)
 
     def pids(self):
+        return family(self._up)
+
+    def daemon_pids(self):
         status = self.run("status", "--json")
         return [status["hub"]["pid"], status["runner"]["pid"]]
 

@@ -38,9 +38,12 @@ def _latency(size):
     return lambda product, options: run_load(product.target, callers=1, seconds=options.seconds, size=size).median_ms
 
 
-def _memory(product, options):
-    _throughput(product, options)
-    return memory_mib(product.pids())
+def _memory(pids_of):
+    def take(product, options):
+        _throughput(product, options)
+        return memory_mib(pids_of(product))
+
+    return take
 
 
 def _with_history(product, options):
@@ -53,7 +56,8 @@ def _with_history(product, options):
 MEASURES = {
     "latency": Measure("1 caller, median", "ms", _latency(64)),
     "throughput": Measure(f"{CALLERS} callers over HTTP", "calls/s", _throughput, higher_is_better=True),
-    "memory": Measure("Memory after load", "MiB", _memory),
+    "memory": Measure("Memory of hub and runner after load", "MiB", _memory(lambda product: product.daemon_pids())),
+    "footprint": Measure("Memory after load, with any database", "MiB", _memory(lambda product: product.pids())),
     "large": Measure("1 MB each way, median", "ms", _latency(1_000_000)),
     "status": Measure("gatepost status", "ms", lambda product, _: product.time_status()),
     "start": Measure("A warm start to its first call", "s", lambda product, _: product.time_warm_start()),

@@ -108,14 +108,15 @@ def test_a_legacy_cancellation_reaches_the_provider(stack, agent, gate):
 
 def test_a_cancellation_never_stops_another_callers_call(stack, agent, gate):
     session = new_session(agent)
-    with opened(agent, tool_call("fx__sleep", until=str(gate)), session) as connection:
-        sleeping(stack, gate)
+    with opened(agent, tool_call("fx__sleep", meta={"progressToken": 1}, until=str(gate)), session) as connection:
+        stream = events(connection.getresponse())
+        next(stream)  # From here on, the hub is watching for a cancellation.
         cancel(agent, new_session(agent))
         cancel(agent, {})
         cancel(agent, session, id="1")
         cancel(stack.agent(), session)
         gate.touch()
-        assert result_of(connection).state == "succeeded"
+        assert [Result(answer["result"]).state for answer in stream] == ["succeeded"]
 
 
 def test_hanging_up_cancels_a_modern_read(stack, agent, gate):

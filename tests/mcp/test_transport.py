@@ -125,6 +125,11 @@ def test_bad_input_gets_its_error_and_reaches_no_provider(module_stack, agent, b
     assert len(module_stack.ledger()) == before
 
 
+def test_a_request_saved_by_a_windows_editor_is_served(agent):
+    saved = json.dumps(ECHO, indent=2).replace("\n", "\r\n").encode("utf-8-sig")
+    assert post(agent, saved).body["result"]["content"][0]["text"] == "hi"
+
+
 def test_an_oversized_body_is_refused_before_it_is_sent(agent):
     with opened(agent, None, {"Content-Length": str(17 << 20)}) as connection:
         response = connection.getresponse()

@@ -1,6 +1,7 @@
 """MCP's Streamable HTTP transport: who may post, what was posted, and which HTTP status answers it."""
 
 import secrets
+from codecs import BOM_UTF8
 from typing import Any
 from urllib.parse import quote
 
@@ -121,7 +122,7 @@ def _plugin(path: str) -> str | None:
 
 def _parse(body: bytes, max_depth: int) -> Any:
     try:
-        return parse_json(body, max_depth)
+        return parse_json(body.removeprefix(BOM_UTF8), max_depth)
     except Refusal as refusal:
         if refusal.code is Code.TOO_LARGE:
             raise
