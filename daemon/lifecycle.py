@@ -1,6 +1,7 @@
 """What every daemon does around its work: logs, the lock, signals, and notices to systemd."""
 
 import fcntl
+import json
 import logging
 import os
 import signal
@@ -143,7 +144,7 @@ def configure_logs(settings: Settings, name: Daemon) -> None:
         at, what = event.pop("timestamp"), event.pop("event")
         if as_json:
             own = {"timestamp": at, "level": level, "daemon": name, "event": what}
-            return inert(structlog.processors.JSONRenderer(default=str)(None, level, own | event))  # type: ignore[arg-type]
+            return json.dumps(own | dict(event), default=str)
         trace = "".join(f"\n  {line}" for line in event.pop("exception", "").splitlines())
         details = "".join(f" {key}={_word(str(value))}" for key, value in event.items())
         return inert(f"{at} {name:<6} {level:<7} {what}{details}") + inert_lines(trace)

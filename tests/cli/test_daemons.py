@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -87,6 +88,23 @@ def test_a_daemon_tells_systemd_reloads_and_drains(machines, postgres):
         assert hub.stop(signal.SIGINT) == 0
         assert systemd.recv(64) == b"STOPPING=1"
     assert [json.loads(line)["event"] for line in hub.log.splitlines()][-2:] == ["reloaded", "draining"]
+
+
+def test_a_drain_lets_calls_finish_until_a_second_signal(stack):
+    stack.runner.stop()
+    runner = stack.device.start("runner", env={"GATEPOST_DRAIN_SECONDS": "600"})
+    stack.device.wait_connected()
+    pid, agent = stack.add_fixture()["pid"], stack.agent()
+    with ThreadPoolExecutor() as pool:
+        ends, hangs = (pool.submit(agent.call, "fx__sleep", until=str(stack.files / name)) for name in ("go", "never"))
+        wait_until(lambda: len(stack.ledger("sleep")) == 2)
+        os.kill(runner.pid, signal.SIGTERM)
+        wait_until(lambda: "draining" in runner.log)
+        (stack.files / "go").touch()
+        assert ends.result().state == "succeeded"
+        assert runner.stop() == 0
+        assert hangs.result().state == "uncertain"
+    wait_until(lambda: is_gone(pid))
 
 
 @pytest.mark.parametrize(("stuck", "notices"), [([], 3), (["journal"], 0)])

@@ -1,14 +1,14 @@
 -- name: list
+-- The range of ids has no OR, so that a page costs the same at any depth, whichever plan is in use.
 SELECT c.id, c.tool, c.state, c.code, c.message, c.write, t.name AS agent, d.name AS device, c.created_at, c.ended_at
 FROM calls c JOIN devices d ON d.id = c.device LEFT JOIN tokens t ON t.id = c.token
 WHERE c.owner = %(owner)s
+  AND c.id >= coalesce(%(call)s::text, '') AND c.id <= coalesce(%(call)s, 'g') AND c.id < coalesce(%(before)s, 'g')
   AND (%(device)s::text IS NULL OR c.device = %(device)s)
-  AND (%(call)s::text IS NULL OR c.id = %(call)s)
   AND (%(states)s::text[] IS NULL OR c.state = ANY(%(states)s))
   AND (%(tool)s::text IS NULL OR c.tool LIKE %(tool)s)
   AND (%(agent)s::text IS NULL OR t.name = %(agent)s)
   AND (%(within)s::float8 IS NULL OR c.created_at > now() - make_interval(secs => %(within)s))
-  AND (%(before)s::text IS NULL OR c.id < %(before)s)
 ORDER BY c.id DESC LIMIT %(limit)s
 
 -- name: evidence
