@@ -1,7 +1,7 @@
 """Strict encoding and decoding. Any bytes give a value or a `Refusal`.
 
 msgspec keeps the last of two duplicate keys, which would let two readers of the same bytes see different values.
-Our own messages have one encoding, so they are encoded again and compared. Other people's JSON may be spaced and
+Our own messages are compact, so they are encoded again and compared. Other people's JSON may be spaced and
 escaped freely, so there a dropped key shows as a lower count of string delimiters.
 """
 
@@ -43,20 +43,22 @@ _foreign = msgspec.json.Decoder(float_hook=_exact).decode
 
 
 class Codec(Generic[T]):
-    """Reads one of our own types, in JSON or MessagePack, from exactly the bytes that we would write."""
+    """Reads one of our own types, in JSON or MessagePack, from compact bytes with no duplicate key."""
 
     def __init__(self, kind: type[T] | Any, *, binary: bool = False) -> None:
         self.encode = to_msgpack if binary else to_json
         self._decode = (msgspec.msgpack.Decoder(kind) if binary else msgspec.json.Decoder(kind)).decode
+        self._untyped = msgspec.msgpack.decode if binary else _foreign
 
     def decode(self, data: bytes) -> T:
         try:
             value: T = self._decode(data)
-            same = self.encode(value) == data
-        except MALFORMED as error:
+            # The second way is slower, and is for a sender that put a whole number in a float's field.
+            same = self.encode(value) == data or self.encode(self._untyped(data)) == data
+        except (*MALFORMED, ArithmeticError) as error:
             raise Refusal(Code.PROTOCOL, f"A message is malformed: {error}") from None
         if not same:
-            raise Refusal(Code.PROTOCOL, "A message has a duplicate key, or is not in its one encoding.")
+            raise Refusal(Code.PROTOCOL, "A message has a duplicate key, or is not compactly encoded.")
         return value
 
 

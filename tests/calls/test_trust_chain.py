@@ -200,7 +200,8 @@ def test_each_failure_to_link_has_its_own_code(make_stack):
 
     stack.hub.stop()
     stored = json.loads(good_keys)
-    keys.write_text(json.dumps(stored | {"keys": [key | {"revoked": True} for key in stored["keys"]]}))
+    stored["keys"][-1]["public"]["revoked"] = True
+    keys.write_text(json.dumps(stored))
     stack.hub.start()
     stack.runner.restart()
     link_is("server_signing_unavailable")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from gatepost.protocol.codec import Codec, Message, canonical, from_text, parse_json, to_json, to_msgpack, to_text
 from gatepost.protocol.digests import digest_of
 from gatepost.protocol.errors import Refusal
+from gatepost.protocol.frames import Progress
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 texts = st.text('"\\u02 é好\0', max_size=6)
@@ -58,7 +59,7 @@ def test_the_depth_limit_is_exact_and_named():
 
 
 @pytest.mark.parametrize("data", [b'{"x":1,"x":1}', b'{"x":1,"y":2}', b'{"x": 1}', b'{"x":"1"}', b"{}"])
-def test_our_own_json_has_one_encoding(data):
+def test_our_own_json_is_read_strictly(data):
     assert Codec(Point).decode(b'{"x":1}') == Point(1)
     assert refusal_of(Codec(Point).decode, data).code == "protocol"
 
@@ -67,6 +68,12 @@ def test_our_own_messagepack_refuses_a_duplicate_key():
     pair = to_msgpack(Point(1))[1:]
     assert Codec(Point, binary=True).decode(b"\x81" + pair) == Point(1)
     assert refusal_of(Codec(Point, binary=True).decode, b"\x82" + pair * 2).code == "protocol"
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_whole_number_may_stand_in_a_floats_field(binary):
+    codec = Codec(Progress, binary=binary)
+    assert codec.decode(codec.encode(Progress("ca" * 8, 1, 2))) == Progress("ca" * 8, 1.0, 2.0)
 
 
 def test_pasted_text_has_one_spelling():
