@@ -1,0 +1,9 @@
+"""The owner's console. Each view is a thin door to an owner's operation; `door.py` says who gets in."""
+
+from quart import Blueprint
+
+from . import sign_ins
+
+blueprint = Blueprint("console", __name__, static_folder="static", static_url_path="/static")
+for section in (sign_ins,):
+    blueprint.register_blueprint(section.blueprint)
