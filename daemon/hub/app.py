@@ -16,16 +16,18 @@ from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.frames import MAX_MESSAGE_BYTES
 from gatepost.protocol.orders import Order
 
-from . import lease, owner  # noqa: F401 - each registers its operations
+from . import device_actions, inbound, lease, owner  # noqa: F401 - each registers its operations
 from .admission import Admission
 from .authority import Authorities
 from .bridge import Bridge
 from .caller import OWNER, Caller
+from .cluster.key_spread import follow_folder
+from .cluster.pods import Membership
 from .database import Database, migrate, open_database
 from .database.embedded import serve_embedded
 from .doubt import serve_doubt
 from .hub import Hub
-from .keys import HubKeys
+from .keys import HubKeys, keys_folder
 from .link import SQL as LINK_SQL
 from .mcp import McpState
 from .outcomes import Waiters
@@ -39,6 +41,8 @@ from .sweeper import serve_sweeper
 async def open_hub(home: Home, settings: Settings) -> AsyncIterator[Hub]:
     """Serves for as long as the block lasts. Leaving it drains the hub."""
     tls = _tls_files(settings)
+    if settings.redis and not settings.database:
+        raise Refusal(Code.SETTING_INVALID, "Pods cannot share the embedded database.", "Give --database with --redis.")
     with bind(settings.host, settings.port) as port, sole_refusal():
         url = _public_url(settings, port.getsockname()[1])
         keys = HubKeys(keys_folder(home, settings), settings.channel)
@@ -73,10 +77,15 @@ async def assemble(home: Home, settings: Settings, url: str, db: Database, keys:
     """A hub with its actors running, and no port or socket yet."""
     hub = Hub(home, settings, url, db, keys, supervisor)
     hub.authorities, hub.admission, hub.settlement = Authorities(hub), Admission(hub), Settlement(hub)
-    hub.bridge, hub.waiters, hub.mcp = Bridge(hub), Waiters(), McpState()
-    await db.run(LINK_SQL.disconnect_all)  # This is the only pod, so any link on record died with the last one.
+    hub.bridge, hub.waiters, hub.mcp = _make_bridge(hub), Waiters(), McpState()
+    membership = Membership(hub)
+    await membership.join()
+    supervisor.start("membership", membership.serve, backoff=Backoff(cap=1))
+    if not settings.redis:  # This is the only pod, so any link on record died with the last one.
+        await db.run(LINK_SQL.disconnect_all)
+    await hub.bridge.start(supervisor)
+    supervisor.start("keys", partial(follow_folder, hub), backoff=Backoff(cap=2))
     supervisor.start("admission", hub.admission.serve, hub.admission.mailbox)
-    supervisor.start("bridge", hub.bridge.serve, hub.bridge.mailbox)
     supervisor.start("settlement", hub.settlement.serve, hub.settlement.mailbox)
     supervisor.start("large results", hub.settlement.serve_large, hub.settlement.large_mailbox)
     supervisor.start("signals", partial(hub.signals.serve, db), backoff=Backoff(cap=1))
@@ -85,8 +94,12 @@ async def assemble(home: Home, settings: Settings, url: str, db: Database, keys:
     return hub
 
 
-def keys_folder(home: Home, settings: Settings) -> Path:
-    return Path(settings.keys).expanduser() if settings.keys else private_folder(home.hub / "keys")
+def _make_bridge(hub: Hub) -> Bridge:
+    if not hub.settings.redis:
+        return Bridge(hub)
+    from .cluster.bridge import ClusterBridge  # Its Redis client takes half a second to import.
+
+    return ClusterBridge(hub, hub.settings.redis)
 
 
 async def _operate(hub: Hub, name: str, order: Order, progress: Progress) -> bytes:

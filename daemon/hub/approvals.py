@@ -44,6 +44,7 @@ async def approve(caller: Caller, call: str, digest: str) -> None:
         except Refusal as drift:
             await hub.settlement.apply(Move.close(call, drift.code, drift.message))
             raise
+        await hub.bridge.reach(snapshot.device)
         dispatch = Dispatch(
             call=call,
             device=waiting.device,

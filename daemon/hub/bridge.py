@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, TypeVar
 
 from gatepost.daemon.actors.mailbox import Mailbox
+from gatepost.daemon.actors.supervisor import Actor
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.frames import Cancel, Progress
 from gatepost.protocol.orders import Request
@@ -29,12 +30,19 @@ class Bridge:
         """This pod's, by device id."""
         self.mailbox: Mailbox[tuple[Dispatch, str | None]] = Mailbox(4096)
 
+    async def start(self, supervisor: Actor) -> None:
+        supervisor.start("bridge", self.serve, self.mailbox)
+
     def link_to(self, device: Device) -> "Link | None":
         """The link that carries this device's calls, if it is on this pod. Refuses if the device is offline."""
         link = self.links.get(device.id)
         if link is None or link.nonce != device.link or not link.open or device.suspended:
             raise offline(device.name)
         return link
+
+    async def reach(self, device: Device) -> None:
+        """Refuses unless a call could be carried to the device now."""
+        self.link_to(device)
 
     def reserve(self, device: Device, dispatch: Dispatch) -> str | None:
         """Takes one of the device's places, and gives the link that the commit can claim the call for."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from gatepost.capabilities.keys import Purpose
 from gatepost.capabilities.pairing import Introduction
+from gatepost.capabilities.rotation import KEYS_PATH, FetchKeys
 from gatepost.capabilities.tickets import (
     TICKET_MS,
     Challenge,
@@ -16,7 +17,7 @@ from gatepost.capabilities.tickets import (
     check_fresh,
     verify_proof,
 )
-from gatepost.daemon.clock import wall_ms
+from gatepost.daemon.clock import steady_ms, wall_ms
 from gatepost.daemon.wire import Wire
 from gatepost.protocol.codec import from_text, to_json
 from gatepost.protocol.errors import Code, Refusal
@@ -25,6 +26,7 @@ from gatepost.protocol.orders import read
 
 from .asgi import Receive, Scope, Send, header, read_body, respond
 from .authority import Device
+from .cluster.key_spread import fetch_keys
 from .devices import device_key, enrol
 from .hub import Hub
 from .link import Link
@@ -42,7 +44,7 @@ async def lease(hub: Hub, request: LeaseRequest) -> Signed:
     """Trades an answered challenge for a link ticket."""
     now = wall_ms()
     asked = hub.keys.trust(hub.url).open(Challenge, request.challenge, Purpose.CHALLENGE, now)
-    check_fresh(asked.issued_at, now, "challenge")
+    _check_age(hub, asked.issued_at, now, "challenge")
     # The generation only picks the key. A revoked device must prove its old one to learn that it is revoked.
     generation = read(LeaseProof, request.proof.payload).generation
     key = await device_key(hub, asked.device, generation)
@@ -56,6 +58,7 @@ ROUTES: dict[str, tuple[type[Any], Callable[[Hub, Any], Awaitable[object]]]] = {
     ENROL_PATH: (Introduction, enrol),
     CHALLENGE_PATH: (Hello, challenge),
     LEASE_PATH: (LeaseRequest, lease),
+    KEYS_PATH: (FetchKeys, fetch_keys),
 }
 
 
@@ -69,7 +72,7 @@ async def open_link(hub: Hub, signed: Signed, wire: Wire) -> Link:
     """Spends a link ticket."""
     now = wall_ms()
     ticket = hub.keys.trust(hub.url).open(LinkTicket, signed, Purpose.LINK_TICKET, now)
-    check_fresh(ticket.issued_at, now, "link ticket")
+    _check_age(hub, ticket.issued_at, now, "link ticket")
     device = await _standing(hub, ticket.proof, ticket.link)
     return Link(hub, device, await device_key(hub, device.id, device.generation), ticket, wire)
 
@@ -89,6 +92,13 @@ async def serve_link(hub: Hub, scope: Scope, receive: Receive, send: Send) -> No
     link = await open_link(hub, ticket, Wire(send_message, receive_message, hub.settings.max_frame_bytes))
     await send({"type": "websocket.accept"})
     await link.serve()
+
+
+def _check_age(hub: Hub, issued_at: int, now: int, what: str) -> None:
+    """A restore forgets which nonces were spent, and no pod runs through one."""
+    check_fresh(issued_at, now, what)
+    if now - issued_at > steady_ms() - hub.started:
+        raise Refusal(Code.EXPIRED, f"The {what} was issued before this hub started.")
 
 
 async def _standing(hub: Hub, proof: LeaseProof, nonce: str) -> Device:

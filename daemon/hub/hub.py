@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from gatepost.daemon.actors.supervisor import Actor
+from gatepost.daemon.clock import steady_ms
 from gatepost.daemon.home import Home
 from gatepost.daemon.settings import Settings
 
@@ -35,6 +36,7 @@ class Hub:
     keys: HubKeys
     supervisor: Actor
     pod: str = field(default_factory=lambda: token_hex(8))
+    started: int = field(default_factory=steady_ms)
     stopping: trio.Event = field(default_factory=trio.Event)
     signals: Signals = field(default_factory=Signals)
 
