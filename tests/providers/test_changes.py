@@ -189,3 +189,21 @@ async def test_lost_secrets_block_their_plugin_until_all_are_set_again(tmp_path)
         assert problem.code is Code.VAULT_UNAVAILABLE and f"credential set fx {' '.join(names)}" in problem.remedy
         await bench.set(secrets=dict.fromkeys(names, "new"))
         assert (await bench.report())["env"]["A"] == "new"
+
+
+async def test_a_server_that_hangs_in_its_trial_is_quoted_or_can_be_given_up(tmp_path):
+    hanging = FromCommand(("sh", "-c", "echo Sign in first >&2; touch started; cat >/dev/null"))
+    async with open_bench(tmp_path, handshake_seconds=1) as bench:
+        with refused(Code.HANDSHAKE_FAILED, "Sign in first"):
+            await bench.add(source=hanging)
+
+    async def try_it():
+        with refused(Code.WITHDRAWN):
+            await bench.ask(TryDraft(draft, Options(write=(".",))))
+
+    async with open_bench(tmp_path) as bench, trio.open_nursery() as nursery:
+        draft = (await bench.ask(DraftPlugin("fx", hanging, bench.shell)))["draft"]
+        nursery.start_soon(try_it)
+        await until((bench.files / "started").exists)
+        await bench.ask(DropDraft(draft))
+        assert bench.leftovers() == []

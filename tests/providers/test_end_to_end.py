@@ -5,6 +5,8 @@ import json
 import os
 import pty
 import select
+import shlex
+import signal
 import socket
 import subprocess
 import threading
@@ -14,9 +16,10 @@ import psutil
 import pytest
 
 from tests.support import fixture_server
+from tests.support.agent import Agent
 from tests.support.bundles import make_mcpb_folder, sha256_of, zip_mcpb
 from tests.support.outside import NODE, PATH, npm_bin, python_bin
-from tests.support.stack import PATIENCE, Stack
+from tests.support.stack import PATIENCE, Stack, is_gone, wait_until
 
 SECRET, NEXT_SECRET, ARGUMENT = "canary-secret-8f41c2", "canary-secret-77d0be", "canary-argument-5a93"
 
@@ -69,41 +72,61 @@ def holds(data, text):
 
 
 def test_device_secrets_stay_on_the_device(machines, postgres):
+    debug = {"GATEPOST_LOG_LEVEL": "debug"}
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with tapped(lambda: port) as (tap, heard):
-        host = machines(env={"GATEPOST_DATABASE": postgres.new_database(), "GATEPOST_LOG_LEVEL": "debug"})
+        host = machines(env={"GATEPOST_DATABASE": postgres.new_database(), "GATEPOST_APPROVAL_WAIT": "0", **debug})
         host.start("hub", "--port", port, "--public-url", f"http://127.0.0.1:{tap}")
-        stack = Stack(machines, host, "me", {"GATEPOST_LOG_LEVEL": "debug"})
+        stack = Stack(machines, host, "me", debug)
         device, agent = stack.device, stack.agent()
         (folder := device.files / ARGUMENT).mkdir()
         add = "plugin", "add", "fx", "--yes", "--secret", "KEY", "--", *fixture_server.command(ARGUMENT, folder)
         device.cli(*add, input=f"{SECRET}\r\n")
-        first = agent.call("fx__report")
+        assert agent.call("fx__report", variable="KEY").text == "[masked]"  # All of it, so with no line ending.
         device.cli("credential", "set", "fx", "KEY", input=NEXT_SECRET)
-        assert first["structuredContent"]["env"]["KEY"] == "[masked]"  # A whole match, with no line ending.
-        assert NEXT_SECRET in psutil.Process(device.cli("status")["plugins"][0]["pid"]).environ()["KEY"]
+        assert psutil.Process(device.cli("status")["plugins"][0]["pid"]).environ()["KEY"] == NEXT_SECRET
         arguments = [process.info["cmdline"] for process in psutil.process_iter(["cmdline"])]
-
-        # The report names its arguments, as a tool may. From here on nothing asks for them.
-        frames = b"".join(map(unmasked, heard))
-        assert holds(frames, "[masked]") and frames.count(ARGUMENT.encode()) == json.dumps(first).count(ARGUMENT)
         assert agent.call("fx__crash").state == "uncertain"
-        assert agent.call("fx__write", value=1).state in ("awaiting_approval", "failed_before_dispatch")
+        assert agent.call("fx__write", value=1).state == "awaiting_approval"
         folder.rmdir()
-        failure = device.cli("plugin", "set", "fx", "--timeout", "9", status=1)
-        assert ARGUMENT in failure["message"] and "grant_refused" in agent.call("fx__echo").text
-        later = b"".join(map(unmasked, heard))
-        assert holds(later, "grant_refused") and later.count(ARGUMENT.encode()) == frames.count(ARGUMENT.encode())
+        assert ARGUMENT in device.cli("plugin", "set", "fx", "--timeout", "9", status=1)["message"]
+        assert "grant_refused" in agent.call("fx__echo").text
+        frames = b"".join(map(unmasked, heard))
 
     tables = stack.sql("SELECT table_name AS name FROM information_schema.tables WHERE table_schema = current_schema()")
     rows = repr([stack.sql(f'SELECT t::text FROM "{table["name"]}" t') for table in tables]).encode()
-    assert holds(rows, "Counts its calls in this process")
-    assert not holds(rows + stack.hub.log.encode() + stack.runner.log.encode(), ARGUMENT)
+    assert holds(rows, "Counts its calls in this process") and holds(frames, "[masked]")
+    assert not holds(rows + frames + stack.hub.log.encode() + stack.runner.log.encode(), ARGUMENT)
     shown = [device.run(*command).stdout for command in (["status"], ["status", "--json"], ["plugin", "list"])]
     files = [path for machine in (host, device) for path in machine.folder.rglob("*") if path.is_file()]
-    everything = b"".join([rows, later, repr([shown, arguments]).encode(), *(path.read_bytes() for path in files)])
+    everything = b"".join([rows, frames, repr([shown, arguments]).encode(), *(path.read_bytes() for path in files)])
     assert not holds(everything, SECRET) and not holds(everything, NEXT_SECRET)
+
+
+def test_a_grant_above_the_state_exposes_no_key_admin_socket_or_database(machines):
+    machine = machines()
+    url = machine.start("up").url
+    (machine.folder / "note").write_text("granted")
+    machine.cli("plugin", "add", "fx", "--yes", "--write", ".", "--", *fixture_server.command())
+    agent = Agent(url, machine.cli("token", "create", "probe")["token"])
+    assert agent.call("fx__read_file", path=str(machine.folder / "note")).text == "granted"
+    keys = [path for path in machine.home.device.iterdir() if path.is_file()]
+    sockets = [path for path in machine.home.sockets.rglob("*") if path.is_socket()]
+    assert keys and {"hub.sock", "runner.sock", ".s.PGSQL.5432"} <= {path.name for path in sockets}
+    for tool, paths in (("fx__read_file", keys), ("fx__connect", sockets)):
+        for path in paths:
+            assert agent.call(tool, path=str(path)).text.startswith(("FileNotFoundError", "PermissionError")), path
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_no_descendant_outlives_the_runner(stack, ending):
+    script = f"{shlex.join(fixture_server.command('--linger'))}; true"
+    stack.device.cli("plugin", "add", "fx", "--yes", "--", "sh", "-c", script)
+    descendants = psutil.Process(stack.runner.pid).children(recursive=True)
+    assert sum("--linger" in process.cmdline() for process in descendants) == 1
+    stack.runner.stop(ending)
+    wait_until(lambda: all(is_gone(process.pid) for process in descendants))
 
 
 @pytest.fixture
@@ -198,3 +221,10 @@ def test_at_a_terminal_settings_are_asked_for_and_a_no_leaves_nothing(module_sta
 def test_misuse_exits_with_2_and_repeats_no_secret(device, arguments):
     done = device.run("plugin", "add", *arguments)
     assert done.returncode == 2 and SECRET not in done.stdout + done.stderr
+
+
+def test_what_bundle_pack_prints_is_what_plugin_add_takes(module_stack, device):
+    make_mcpb_folder(device.folder / "ours", "4.0.0")
+    packed = device.cli("bundle", "pack", "ours", "--out", "dist")
+    device.cli("plugin", "add", "ours", "--bundle", packed["manifest"], "--sha256", packed["sha256"], "--yes")
+    assert module_stack.agent().call("ours__greet").text == "Hello, world"

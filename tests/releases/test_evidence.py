@@ -73,9 +73,11 @@ async def test_a_check_is_bounded_yet_comes_round_to_every_file(cache, source, t
         evidence.check()
 
 
-@pytest.mark.parametrize("changed", ["daemon/builtin/files/__main__.py", "plugin/__init__.py"])
+@pytest.mark.parametrize(
+    "changed", ["daemon/builtin/files/__main__.py", "daemon/builtin/service.py", "plugin/__init__.py"]
+)
 async def test_a_built_in_is_checked_and_a_change_makes_a_new_release(cache, tmp_path, monkeypatch, changed):
-    for folder in ("daemon/builtin/files", "plugin"):
+    for folder in ("daemon/builtin", "plugin"):
         shutil.copytree(builtins.PACKAGE / folder, tmp_path / folder)
     monkeypatch.setattr(builtins, "PACKAGE", tmp_path)
     release = builtin_release("files")

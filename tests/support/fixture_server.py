@@ -112,8 +112,10 @@ def blob(call, size, unit="x"):
 
 
 @tool(READ)
-def report(call):
-    """Tells how it was started and called."""
+def report(call, variable=None):
+    """Tells how it was started and called, or only the value of one variable."""
+    if variable:
+        return text(os.environ[variable])
     started = {"env": dict(os.environ), "argv": sys.argv, "cwd": os.getcwd(), "pid": os.getpid()}
     return structured(started | {"meta": call.meta})
 

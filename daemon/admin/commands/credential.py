@@ -2,6 +2,7 @@
 
 import click
 
+from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.requests.plugins import ListPlugins, Options, PluginView, SetPlugin
 
 from ..command import group
@@ -20,10 +21,12 @@ def credential(cli: Invocation) -> None:
 @click.argument("keys", metavar="KEY...", type=SECRET_NAME, nargs=-1, required=True)
 def set_secret(cli: Invocation, plugin: str, keys: tuple[str, ...]) -> None:
     """Replace a secret, from a hidden prompt or a line of standard input, and restart the plugin."""
-    held = {view.name: view.secrets for view in cli.ask_runner(ListPlugins(), list[PluginView])}.get(plugin, ())
+    held = {view.name: view.secrets for view in cli.ask_runner(ListPlugins(), list[PluginView])}
+    if plugin not in held:
+        raise Refusal(Code.NOT_FOUND, f"This device has no plugin named {plugin!r}.", "See `gatepost plugin list`.")
     for key in keys:
-        if held and key not in held:
-            cli.note(f"{key} is new, and replaces nothing. {plugin} already has {', '.join(held)}.")
+        if held[plugin] and key not in held[plugin]:
+            cli.note(f"{key} is new, and replaces nothing. {plugin} already has {', '.join(held[plugin])}.")
     options = Options(secrets={key: cli.secret(key) for key in keys})
     view = require_running(cli.ask_runner(SetPlugin(plugin, this_shell(), options), PluginView))
     cli.answer(view, f"{plugin} is {view.state}, with its new {' and '.join(keys)}.")

@@ -1,11 +1,12 @@
 """The steps of adding one plugin: fetch it, try it, show it, ask, and keep it."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from types import NoneType
 
 from gatepost.protocol.errors import Code, Refusal
-from gatepost.protocol.orders import read
+from gatepost.protocol.orders import Request, read
 from gatepost.protocol.requests.plugins import (
     DraftPlugin,
     DraftView,
@@ -30,7 +31,9 @@ def require_consent(cli: Invocation) -> None:
         raise Refusal(Code.CONFIRMATION_NEEDED, "Adding a plugin needs a yes, and there is no terminal to ask at.")
 
 
-def add_plugin(cli: Invocation, request: DraftPlugin, options: Options) -> PluginView:
+def add_plugin(
+    cli: Invocation, request: DraftPlugin, options: Options, keep: Callable[[str], Request] = KeepDraft
+) -> PluginView:
     draft = _fetch(cli, request)
     try:
         options = with_answers(cli, options, draft.questions)
@@ -46,7 +49,7 @@ def add_plugin(cli: Invocation, request: DraftPlugin, options: Options) -> Plugi
         with suppress(Refusal):
             cli.ask_runner(DropDraft(draft.draft), NoneType)
         raise
-    return require_running(cli.ask_runner(KeepDraft(draft.draft), PluginView))
+    return require_running(cli.ask_runner(keep(draft.draft), PluginView))
 
 
 def _fetch(cli: Invocation, request: DraftPlugin) -> DraftView:

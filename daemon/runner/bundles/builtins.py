@@ -1,4 +1,4 @@
-"""A built-in as a release, whose members are its own installed source files and the plugin kit's."""
+"""A built-in as a release, whose members are its installed source files, those that built-ins share, and the kit's."""
 
 from pathlib import Path
 
@@ -44,9 +44,9 @@ def examine_builtin(kind: str, members_digest: str) -> Evidence:
 
 def _survey(module: str) -> tuple[str, Evidence]:
     digests, stamps = {}, {}
-    for folder in (PACKAGE.joinpath(*module.split(".")[1:]), PACKAGE / "plugin"):
-        for path in folder.rglob("*.py"):
-            real = str(path.resolve())  # Some installers link each file into place.
-            member, stamps[real] = measure(real)
-            digests[path.relative_to(PACKAGE).as_posix()] = member.sha256
+    own = PACKAGE.joinpath(*module.split(".")[1:])
+    for path in (*own.rglob("*.py"), *own.parent.glob("*.py"), *(PACKAGE / "plugin").rglob("*.py")):
+        real = str(path.resolve())  # Some installers link each file into place.
+        member, stamps[real] = measure(real)
+        digests[path.relative_to(PACKAGE).as_posix()] = member.sha256
     return digest_of(digests), Evidence(stamps, stamps.keys())

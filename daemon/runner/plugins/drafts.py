@@ -27,6 +27,7 @@ from ..bundles import Release, builtin_release
 from ..bundles.download import OnProgress, is_url
 from ..sandbox import Grants, propose_grants, resolve_command
 from .configuration import configure
+from .handshake import what_to_check
 from .launch import Launcher
 from .logbook import Logbook
 from .offers import accept, compare
@@ -52,6 +53,8 @@ class Draft:
         self.digest = source.sha256.strip().lower().removeprefix("sha256:") if isinstance(source, FromBundle) else ""
         """Of the release that the cache must keep meanwhile."""
         self.tried: tuple[Record, dict[str, str]] | None = None
+        self.trial: trio.CancelScope | None = None
+        """Set while it is being tried."""
         self.closed = trio.Event()
         self._source, self._shell = source, shell
 
@@ -86,9 +89,16 @@ class Draft:
         record, secrets = configure(self._base, held, options, self._shell)
         launcher.sandbox.check(record.grants)
         hooks = Hooks(Logbook(), lambda: None, _refuse_event)
-        async with launcher.open(replace(record, id=self.id), secrets, hooks) as (session, offers):
-            version = record.version if record.package else session.version or _NO_VERSION
-            record = replace(record, version=version, era=session.era, pins=accept(record.pins, offers))
+        try:
+            async with launcher.open(replace(record, id=self.id), secrets, hooks) as (session, offers):
+                version = record.version if record.package else session.version or _NO_VERSION
+                record = replace(record, version=version, era=session.era, pins=accept(record.pins, offers))
+        except Refusal as refusal:
+            if refusal.code is not Code.HANDSHAKE_FAILED:
+                raise
+            # There will be no plugin whose log could be read.
+            remedy = what_to_check(record) if refusal.remedy == refusal.code.remedy else refusal.remedy
+            raise Refusal(refusal.code, refusal.message + hooks.logbook.last_words(), remedy) from None
         self.tried = record, secrets
         return view_of(record, status_of(record, "stopped", None, None), compare(record.pins, offers), offers)
 

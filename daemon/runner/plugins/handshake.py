@@ -17,6 +17,7 @@ from gatepost.protocol.codec import Json
 from gatepost.protocol.errors import Code, Refusal
 
 from .peer import Answer, Unsent
+from .records import Record
 from .session import Session, envelope
 
 _SILENCE = {None: 1.0, "modern": 10.0}
@@ -101,5 +102,11 @@ def _learn(session: Session, greeting: _Greeting) -> None:
 def _failed(session: Session, answer: Answer) -> Refusal:
     if session.peer.closed:
         return Unsent()
-    remedy = "Check the address, and give any header that it needs with --secret." if answer.status else ""
-    return Refusal(Code.HANDSHAKE_FAILED, f"It refused the MCP handshake: {session.complaint(answer)}", remedy)
+    cause = f"It refused the MCP handshake: {session.complaint(answer)}"
+    return Refusal(Code.HANDSHAKE_FAILED, cause, what_to_check(session.record))
+
+
+def what_to_check(record: Record) -> str:
+    if record.url:
+        return "Check the address, and give any header that it needs with --secret."
+    return "Check that the command starts an MCP server on standard input and output."

@@ -18,7 +18,7 @@ from gatepost.protocol.provider import BOOTSTRAP_FD, Bootstrap
 from ..bundles import ReleaseCache
 from ..sandbox import Process, Sandbox, data_folder, resolve_command
 from ..vault import Vault
-from .handshake import shake_hands
+from .handshake import shake_hands, what_to_check
 from .http import HttpPeer, open_client
 from .offers import Offers, list_offers
 from .peer import Unsent
@@ -26,8 +26,6 @@ from .records import Record, Records
 from .replies import advice
 from .session import Hooks, Session
 from .stdio import StdioPeer
-
-_LAST_WORDS = 1500
 
 
 class Launcher:
@@ -75,9 +73,12 @@ class Launcher:
                 await shake_hands(session, nursery)
                 return await list_offers(session)
             await trio.sleep_forever()  # The provider has gone, and the task that watches it will say why.
-        remedy = "Check that it is an MCP server on standard input and output, or raise handshake_seconds."
         cause = f"It did not finish the MCP handshake within {seconds:g} s."
-        raise Refusal(Code.HANDSHAKE_FAILED, cause, "" if session.record.url else remedy)
+        raise Refusal(
+            Code.HANDSHAKE_FAILED,
+            cause,
+            f"{what_to_check(session.record)} If it is only slow, raise handshake_seconds.",
+        )
 
     @asynccontextmanager
     async def _connect(self, session: Session, secrets: Mapping[str, str]) -> AsyncIterator[trio.Nursery]:
@@ -156,9 +157,9 @@ async def _watch_process(session: Session, peer: StdioPeer, process: Process) ->
         await peer.serve()
         nursery.cancel_scope.deadline = trio.current_time() + 1
         ending = f"exited with status {await process.wait()}"
-    said = logbook.text(since).strip()
-    cause = f"The process {ending}." + (f" It last wrote:\n{said[-_LAST_WORDS:]}" if said else "")
-    raise Refusal(Code.PROVIDER_EXITED, cause, advice(said, session.record) or "Correct what it reports.")
+    said = logbook.last_words(since)
+    remedy = advice(said, session.record) or ("Correct what it reports." if said else what_to_check(session.record))
+    raise Refusal(Code.PROVIDER_EXITED, f"The process {ending}.{said}", remedy)
 
 
 async def _keep_log(session: Session, process: Process) -> None:

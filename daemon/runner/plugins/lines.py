@@ -38,7 +38,7 @@ class Lines:
         self._stub: Stub | None = None
 
     def feed(self, chunk: bytes) -> list[bytes | Stub]:
-        *ended, rest = chunk.split(b"\n")
+        *ended, rest = chunk.split(b"\n") if b"\n" in chunk else [chunk]  # Searching is far quicker than splitting.
         lines = [self._end(part) if self._size or len(part) > self._limit else part for part in ended]
         if rest:
             self._hold(rest)

@@ -1,6 +1,7 @@
 """The end of what a plugin's processes have said outside the protocol. Callers mask it first."""
 
 _KEPT = 128 * 1024
+_QUOTED = 1500
 
 
 class Logbook:
@@ -21,3 +22,8 @@ class Logbook:
     def text(self, since: int = 0) -> str:
         """`since` is an earlier value of `written`."""
         return self._data[max(0, len(self._data) - (self.written - since)) :].decode(errors="replace")
+
+    def last_words(self, since: int = 0) -> str:
+        """A quotation to put after the cause of a failure, or nothing."""
+        said = self.text(since).strip()
+        return f"\nIt last wrote:\n{said[-_QUOTED:]}" if said else ""

@@ -69,10 +69,16 @@ async def draft_plugin(context: PluginContext, request: requests.DraftPlugin) ->
 async def try_draft(context: PluginContext, request: requests.TryDraft) -> PluginView:
     draft = _draft(context.plugins, request.draft)
     try:
-        return await draft.try_out(context.plugins.launcher, request.options)
+        with trio.CancelScope() as draft.trial:
+            view = await draft.try_out(context.plugins.launcher, request.options)
+        if draft.trial.cancel_called:
+            raise Refusal(Code.WITHDRAWN, "The plugin was dropped during its trial.", "Add it again.")
+        return view
     except BaseException:
         await context.plugins.forget(draft)
         raise
+    finally:
+        draft.trial = None
 
 
 @PLUGIN_OPERATIONS
@@ -99,7 +105,11 @@ async def keep_draft(context: PluginContext, request: requests.KeepDraft) -> Plu
 
 @PLUGIN_OPERATIONS
 async def drop_draft(context: PluginContext, request: requests.DropDraft) -> None:
-    if draft := context.plugins.drafts.get(request.draft):
+    draft = context.plugins.drafts.get(request.draft)
+    if draft and draft.trial:  # The owner gave up on a server that hangs.
+        draft.trial.cancel()
+        await draft.closed.wait()
+    elif draft:
         await context.plugins.forget(draft)
 
 

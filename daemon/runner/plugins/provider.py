@@ -273,7 +273,7 @@ class Provider:
                         await self._read_mail(nursery)
                         nursery.cancel_scope.cancel()
             except Refusal as refusal:
-                self.logbook.note(refusal.message.partition(" It last wrote:")[0])
+                self.logbook.note(refusal.message.partition("\n")[0])
                 if not self._retired:
                     looping = self._pause.rounds >= _QUICK_EXITS and trio.current_time() - began < _QUICK_SECONDS
                     self._show("starting" if self._session and not looping else "failed", refusal)

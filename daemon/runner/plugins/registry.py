@@ -44,6 +44,8 @@ class Plugins:
         self.editing = trio.Lock()
         """Held from reading a record until its successor is in force."""
         self.drafts: dict[str, Draft] = {}
+        self.unlisted: set[str] = set()
+        """Connections that the hub is to learn of by a device action's completion, and so not yet by the catalogue."""
         self._host = host
         self._providers: dict[str, Provider] = {}
         self._online = self._stopped = False
@@ -92,7 +94,7 @@ class Plugins:
         raise Refusal(Code.NOT_FOUND, f"This device has no plugin named {name!r}.", f"Its plugins: {known}.")
 
     def catalogue(self) -> tuple[Connection, ...]:
-        return tuple(provider.connection for provider in self.all())
+        return tuple(provider.connection for provider in self.all() if provider.record.id not in self.unlisted)
 
     def status(self) -> tuple[PluginStatus, ...]:
         return tuple(map(_status, self.all()))
