@@ -204,6 +204,12 @@ class Call(msgspec.Struct, frozen=True):
         return _artifacts_of(self.result or {})
 
 
+class RefusedCall(Call, frozen=True):
+    """A call that was recorded, and refused at once. In a session, it has its tool message."""
+
+    remedy: str
+
+
 class Calls(msgspec.Struct, frozen=True):
     calls: list[Call]
 

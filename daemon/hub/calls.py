@@ -1,6 +1,6 @@
 """The one path that every call takes, whichever door it came by."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gatepost.protocol.calls import LISTING, authority_of
 from gatepost.protocol.errors import Code, Refusal
@@ -11,13 +11,13 @@ from .authority import Snapshot
 from .database import load_queries
 from .drafts import CallRequest, Draft, draft_call, draft_own_call, new_body, printable
 from .hub import Hub
-from .intents import admit_intent
+from .intents import Prelude, admit_kept
 from .nonces import spend
 from .outcomes import Outcome, Pending, wait_for
 from .rounds import ROUND_SECONDS, stale_round
 from .settlement import Move
 
-__all__ = ["CallRequest", "cancel_call", "probe", "run_own_call", "start_call", "wait_for"]
+__all__ = ["CallRequest", "cancel_call", "probe", "run_own_call", "start_call", "start_step", "wait_for"]
 
 SQL = load_queries(__file__)
 
@@ -27,6 +27,18 @@ _TRIES = 8
 async def start_call(hub: Hub, request: CallRequest) -> Pending:
     """Admits a call, or finds the one that it repeats. A refusal is raised only when no call was recorded."""
     return await _start(hub, request.agent.device, lambda snapshot: draft_call(hub, snapshot, request), request)
+
+
+async def start_step(hub: Hub, requests: Sequence[CallRequest], prelude: Prelude) -> list[Pending]:
+    """Admits one agent's calls in a session, all in the commit that the prelude begins."""
+    device = requests[0].agent.device
+    snapshot = hub.authorities.last[device]
+    for _ in range(_TRIES):
+        drafts = [draft_call(hub, snapshot, request) for request in requests]
+        if admitted := await _admit_kept(hub, drafts, requests, prelude):
+            return admitted
+        snapshot = await hub.authorities.load(device)
+    raise _restless()
 
 
 async def cancel_call(hub: Hub, agent: Agent, call: str) -> None:
@@ -63,15 +75,12 @@ async def _start(hub: Hub, device: str, make: Callable[[Snapshot], Draft], reque
     spent = False
     for _ in range(_TRIES):
         draft = make(snapshot)
-        pending = Pending(draft, request)
-        if draft.intent:
+        if draft.row.kept and draft.dispatch:
             assert request
-            if call := await admit_intent(hub, draft):
-                if call != pending.id:  # Nothing was admitted, so nothing has yet checked that the token is live.
-                    live_token(await hub.authorities.load(device), request.agent.chain)
-                    pending.id, pending.repeat = call, True
-                return pending.admitted(draft)
+            if admitted := await _admit_kept(hub, [draft], [request], None):
+                return admitted[0]
         else:
+            pending = Pending(draft, request)
             if draft.dispatch and draft.resumed and not spent:
                 spent = await spend(hub.db, draft.resumed.call, ROUND_SECONDS)
                 if not spent:
@@ -80,7 +89,26 @@ async def _start(hub: Hub, device: str, make: Callable[[Snapshot], Draft], reque
             if await _admit_read(hub, draft, pending):
                 return pending.admitted(draft)
         snapshot = await hub.authorities.load(device)
-    raise Refusal(Code.OVERLOADED, "The device's authority keeps changing.")
+    raise _restless()
+
+
+async def _admit_kept(
+    hub: Hub, drafts: Sequence[Draft], requests: Sequence[CallRequest], prelude: Prelude | None
+) -> list[Pending]:
+    """Empty if their authority was stale."""
+    if (calls := await admit_kept(hub, drafts, prelude)) is None:
+        return []
+    admitted = [Pending(draft, request).admitted(draft) for draft, request in zip(drafts, requests, strict=True)]
+    for pending, call in zip(admitted, calls, strict=True):
+        pending.id, pending.repeat = call, call != pending.id
+    if all(pending.repeat for pending in admitted):  # Nothing was admitted, so nothing has checked the token.
+        agent = requests[0].agent
+        live_token(await hub.authorities.load(agent.device), agent.chain)
+    return admitted
+
+
+def _restless() -> Refusal:
+    return Refusal(Code.OVERLOADED, "The device's authority keeps changing.")
 
 
 async def _admit_read(hub: Hub, draft: Draft, pending: Pending) -> bool:

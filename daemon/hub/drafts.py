@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from gatepost.protocol.calls import Approval, Authority, Body, Intent, PathCaveat, Round
+from gatepost.protocol.calls import Approval, Authority, Body, Intent, PathCaveat, Round, ToolIdentity
 from gatepost.protocol.catalogue import Connection
 from gatepost.protocol.codec import Json, Message, to_json
 from gatepost.protocol.contracts import Contract
@@ -24,6 +24,18 @@ from .hub import Hub
 from .rounds import Resumed, resume
 
 _LONGEST_NAME = 128
+_REFRESH = "Refresh the session's tools."
+
+Pin = tuple[ToolIdentity, str]
+"""A tool's identity and release."""
+
+
+@dataclass(frozen=True, slots=True)
+class InSession:
+    id: str
+    pins: Mapping[str, Pin]
+    """Its frozen tools."""
+    ref: str | None
 
 
 @dataclass(slots=True)
@@ -41,6 +53,8 @@ class CallRequest:
     on_progress: Callable[[Progress], None] | None = None
     vet: Callable[[Served], None] | None = None
     """The door's own check on the resolved tool. What it raises, other than a `Refusal`, records no call."""
+    action: str | None = None
+    session: InSession | None = None
 
 
 class Terms(Message, frozen=True):
@@ -70,6 +84,8 @@ class Row(msgspec.Struct, omit_defaults=True):
     terms: bytes | None = None
     fingerprint: str | None = None
     idempotency_key: str | None = None
+    session: str | None = None
+    ref: str | None = None
 
 
 @dataclass(slots=True)
@@ -98,6 +114,8 @@ class Draft:
     intent: Intent | None = None
     resumed: Resumed | None = None
     refusal: Refusal | None = None
+    action: tuple[str, str | None] | None = None
+    """For a user-only tool: the digest of the arguments that an action must have, and the id, if one was named."""
 
     def refuse(self, refusal: Refusal) -> "Draft":
         self.refusal, self.dispatch, self.intent = refusal, None, None
@@ -105,7 +123,8 @@ class Draft:
         row.state, row.code, row.link = State.FAILED_BEFORE_DISPATCH, refusal.code, None
         row.fingerprint = row.idempotency_key = None
         # A schema's complaint can quote the arguments' keys, which the hub does not keep of a read.
-        row.message = None if refusal.code is Code.INVALID_ARGUMENTS else printable(refusal.message, 1000)
+        private = refusal.code is Code.INVALID_ARGUMENTS and not row.session
+        row.message = None if private else printable(refusal.message, 1000)
         return self
 
 
@@ -129,9 +148,13 @@ def draft_call(hub: Hub, snapshot: Snapshot, request: CallRequest) -> Draft:
     row = Row(new_id(), device.id, device.serial, printable(name, _LONGEST_NAME), State.IN_FLIGHT)
     row.token, row.lineage = token.id, agent.lineage
     draft = Draft(row, snapshot)
+    if session := request.session:
+        row.session, row.ref, row.kept = session.id, session.ref, True
     try:
-        served = _resolve(snapshot, agent, token, name)
+        served = _resolve(snapshot, agent, token, name, session)
         row.connection, row.write = served.connection.id, served.write
+        if session:
+            _check_pin(served, session.pins.get(name))
         _check(hub, draft, served, token, request)
     except Refusal as refusal:
         if refusal.code is Code.INVALID_REQUEST:
@@ -155,16 +178,31 @@ def new_body(method: Any = "tools.call", **fields: Any) -> Body:
     return Body("plugin-provider/1", method, os.urandom(16).hex(), **fields)
 
 
-def _resolve(snapshot: Snapshot, agent: Agent, token: Token, name: str) -> Served:
+def _resolve(snapshot: Snapshot, agent: Agent, token: Token, name: str, session: InSession | None) -> Served:
     shown = name[:_LONGEST_NAME]
     if not agent.may_use(token, shown):
         raise Refusal(Code.NOT_PERMITTED, f"This token does not allow {shown}.")
     served = snapshot.served.get(name)
     if name in snapshot.withheld:
         raise Refusal(Code.CONTRACT_CHANGED, f"{name} is withheld until its owner has reviewed it.")
+    if served is None and session and name in session.pins:
+        raise Refusal(Code.CONTRACT_CHANGED, f"{name} has gone since the session froze its tools.", _REFRESH)
     if served is None or served.contract.extras.reconciler:
         raise Refusal(Code.UNKNOWN_TOOL, f"No tool is named {shown}.")
     return served
+
+
+def _check_pin(served: Served, pin: Pin | None) -> None:
+    authority, name = served.authority, served.name
+    if pin is None:
+        # No list shows these. An action pins a user-only tool, and a denied one is refused as that.
+        if served.contract.extras.user_only or served.permission(time.time()) == "deny":
+            return
+        raise Refusal(Code.CONTRACT_CHANGED, f"{name} is not among the tools that the session froze.", _REFRESH)
+    if pin[0].contract != authority.tool.contract:
+        raise Refusal(Code.CONTRACT_CHANGED, f"{name} has changed since the session froze its tools.", _REFRESH)
+    if pin != (authority.tool, authority.release):
+        raise Refusal(Code.FENCED, f"The plugin of {name} has changed since the session froze its tools.", _REFRESH)
 
 
 def _check(hub: Hub, draft: Draft, served: Served, token: Token, request: CallRequest) -> None:
@@ -173,7 +211,7 @@ def _check(hub: Hub, draft: Draft, served: Served, token: Token, request: CallRe
     if permission == "deny":
         raise Refusal(Code.DENIED, f"The owner does not allow {served.name}.")
     if served.contract.extras.user_only:
-        raise Refusal(Code.NOT_PERMITTED, f"Only its user can start {served.name}.")
+        draft.action, row.kept = (digest_of(arguments), request.action), True
     if request.vet:
         request.vet(served)
     paths = request.agent.chain.check_arguments(arguments)
@@ -188,12 +226,13 @@ def _check(hub: Hub, draft: Draft, served: Served, token: Token, request: CallRe
         answers = Round(request.input_responses, None)
 
     key = row.id
-    row.kept = served.write or permission == "ask"
-    if row.kept:
+    intends = served.write or permission == "ask"
+    row.kept |= intends
+    if intends or (row.kept and request.idempotency_key is not None):
         arguments_digest = digest_of([arguments, answers])
         row.fingerprint = digest_of([token.id, served.name, arguments_digest, draft.resumed and draft.resumed.call])
         if request.idempotency_key is not None:
-            key = row.idempotency_key = digest_of([token.id, request.idempotency_key])[:40]
+            key = row.idempotency_key = digest_of([row.session or token.id, request.idempotency_key])[:40]
     body = to_json(
         new_body(
             arguments=arguments,
@@ -209,7 +248,7 @@ def _check(hub: Hub, draft: Draft, served: Served, token: Token, request: CallRe
     connection, authority = served.connection, served.authority
     terms = Terms(None, paths)
     dispatch = _bind(hub, draft, connection, served.contract, authority, served.authority_digest, body, terms)
-    if not row.kept:
+    if not intends:
         return
 
     marker = served.contract.extras.marker

@@ -1,8 +1,10 @@
-"""Admits a call that makes an intent, unless it repeats an earlier one.
+"""Admits calls that the hub keeps, unless they repeat earlier ones: those that make an intent, and a session's.
 
 One token's intents are made one at a time, under a lock in PostgreSQL, so the table of repeats holds for identical
 calls that arrive together, even at different pods.
 """
+
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 import trio
@@ -22,29 +24,39 @@ from .rounds import ROUND_SECONDS, stale_round
 
 SQL = load_queries(__file__)
 
+Prelude = Callable[[Executor], Awaitable[None]]
+
 
 class _Stale(Exception):
     """Rolls the transaction back."""
 
 
-async def admit_intent(hub: Hub, draft: Draft) -> str | None:
-    """The id of the call that answers the draft: its own, or an earlier one's. None if its authority was stale."""
-    row = draft.row
+async def admit_kept(hub: Hub, drafts: Sequence[Draft], prelude: Prelude | None) -> list[str] | None:
+    """The id of the call that answers each draft: its own, or an earlier one's. None if their authority was stale.
+
+    The drafts are one token's, and share one commit. Unless all are repeats, so does the prelude, which can refuse it.
+    """
     with trio.CancelScope(shield=True):  # A commit that may have happened must be followed by its dispatch.
         try:
             async with hub.db.transaction() as tx:
-                await tx.run(SQL.lock_token, token=row.token)
-                if earlier := await _repeated(tx, draft):
-                    return earlier
-                await _record(hub, tx, draft)
+                if any(draft.row.fingerprint for draft in drafts):
+                    await tx.run(SQL.lock_token, token=drafts[0].row.token)
+                calls = [await _repeated(tx, draft) or draft.row.id for draft in drafts]
+                new = [draft for draft, call in zip(drafts, calls, strict=True) if call == draft.row.id]
+                if new and prelude:
+                    await prelude(tx)
+                for draft in new:
+                    await _record(hub, tx, draft)
         except BaseException as error:
-            hub.bridge.release(row.device, row.id)
+            for draft in drafts:
+                hub.bridge.release(draft.row.device, draft.row.id)
             if isinstance(error, _Stale):
                 return None
             raise
-        if draft.dispatch and row.state is State.IN_FLIGHT:
-            await hub.bridge.carry(draft.dispatch, row.link)
-    return row.id
+        for draft in new:
+            if draft.dispatch and draft.row.state is State.IN_FLIGHT:
+                await hub.bridge.carry(draft.dispatch, draft.row.link)
+    return calls
 
 
 async def _repeated(tx: Executor, draft: Draft) -> str | None:
@@ -54,12 +66,16 @@ async def _repeated(tx: Executor, draft: Draft) -> str | None:
         if not keyed[1]:
             raise Refusal(Code.KEY_REUSED, "That idempotency key was used with another tool or other arguments.")
         return str(keyed[0])
-    if earlier := await tx.row(SQL.earlier, fingerprint=row.fingerprint):
-        call, stands = earlier
-        if stands and not key:
-            return str(call)
-        assert draft.intent
+    if draft.intent and (earlier := await tx.row(SQL.earlier, fingerprint=row.fingerprint)):
+        call, doubted, stands = earlier
         draft.intent = msgspec.structs.replace(draft.intent, repeat_of=call)
+        if key:
+            return None
+        if stands and not row.session:  # A session's worker is told of each call's end, so it needs no guess.
+            return str(call)
+        if doubted:
+            why = f"The same write, the call {call}, may or may not have run. It cannot run again until reconciled."
+            draft.refuse(Refusal(Code.CONFLICT, why, Code.UNCERTAIN.remedy))
     return None
 
 
@@ -70,11 +86,14 @@ async def _record(hub: Hub, tx: Executor, draft: Draft) -> None:
         if (await tx.rows(SQL.waiting, token=row.token))[0][0] >= limit:
             raise Refusal(Code.OVERLOADED, f"This token has max_waiting_approvals ({limit}) calls waiting already.")
     hub.bridge.route(draft)
+    if draft.dispatch and not await _spend_action(tx, draft):
+        hub.bridge.release(row.device, row.id)
+        draft.refuse(Refusal(Code.NOT_PERMITTED, f"Only its user can start {row.tool}."))
     if draft.dispatch:
         if draft.resumed and not await spend(tx, draft.resumed.call, ROUND_SECONDS):
             raise stale_round("was already used")
-        intent = to_json(draft.intent)
-        if row.state is State.IN_FLIGHT:
+        intent = to_json(draft.intent) if draft.intent else None
+        if intent and row.state is State.IN_FLIGHT:
             rule = draft.snapshot.served[row.tool].rule
             assert rule
             approval = Approval("allowance", rule.set_by, digest_bytes(intent))
@@ -83,3 +102,22 @@ async def _record(hub: Hub, tx: Executor, draft: Draft) -> None:
         await tx.run(SQL.keep, call=row.id, intent=intent, body=draft.dispatch.body)
     if not await insert(tx, [draft]):
         raise _Stale
+
+
+async def _spend_action(tx: Executor, draft: Draft) -> bool:
+    """True if the call needs no action, or had one. A later round goes on under the action of its first."""
+    if draft.action is None or draft.resumed:
+        return True
+    row, (arguments_digest, action) = draft.row, draft.action
+    return bool(
+        await tx.run(
+            SQL.spend_action,
+            call=row.id,
+            device=row.device,
+            token=row.token,
+            session=row.session,
+            authority_digest=row.authority_digest,
+            arguments_digest=arguments_digest,
+            action=action,
+        )
+    )

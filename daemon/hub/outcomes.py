@@ -95,7 +95,19 @@ class Outcome:
 class Pending:
     """An admitted call, as its caller holds it."""
 
-    __slots__ = ("authority", "ended", "id", "kept", "repeat", "request", "seconds", "typed", "write")
+    __slots__ = (
+        "authority",
+        "ended",
+        "id",
+        "kept",
+        "refusal",
+        "repeat",
+        "request",
+        "seconds",
+        "state",
+        "typed",
+        "write",
+    )
 
     def __init__(self, draft: Draft, request: CallRequest | None) -> None:
         row = draft.row
@@ -107,6 +119,7 @@ class Pending:
         self.ended = Promise[Outcome]()
 
     def admitted(self, draft: Draft) -> Self:
+        self.state, self.refusal = draft.row.state, draft.refusal
         if draft.refusal:
             self.kept = False
             self.ended.keep(Outcome.refused(draft.refusal, self.id))
@@ -215,7 +228,13 @@ async def _wait_kept(hub: Hub, pending: Pending) -> Outcome:
     if pending.repeat and first:
         ended = f"which ended at {first.ended_at:%Y-%m-%d %H:%M:%S %Z}" if first.ended_at else "and joined it"
         outcome.repeat = f"This repeated the call {stored.id}, {ended}. Nothing ran a second time."
-    if opens and stored.state not in OPEN:
+    if opens:
+        await collect(hub, stored)
+    return outcome
+
+
+async def collect(hub: Hub, stored: Stored) -> None:
+    """Notes that the caller has had the call's end, so that the same call again is a new one."""
+    if stored.state not in OPEN:
         with suppress(DatabaseLost):
             await hub.db.run(SQL.collect, call=stored.id, state=stored.state)
-    return outcome

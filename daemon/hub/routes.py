@@ -7,16 +7,20 @@ from typing import cast
 from gatepost.protocol.codec import to_json
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.frames import LINK_PATH
+from gatepost.protocol.work import SOCKET_PATH
 
 from .asgi import Asgi, Receive, Scope, Send, refuse
 from .handshake import ROUTES as HANDSHAKE
 from .handshake import serve_handshake, serve_link
 from .hub import Hub
 from .mcp import serve_mcp
+from .work.http import PREFIXES as WORK
+from .work.http import serve_work
+from .work.socket import serve_socket
 
 Handler = Callable[[Hub, Scope, Receive, Send], Awaitable[None]]
 
-_SOCKETS: dict[str, Handler] = {LINK_PATH: serve_link}
+_SOCKETS: dict[str, Handler] = {LINK_PATH: serve_link, SOCKET_PATH: serve_socket}
 
 
 def make_router(hub: Hub) -> Asgi:
@@ -32,6 +36,8 @@ def make_router(hub: Hub) -> Asgi:
             try:
                 if path == "/mcp" or path.startswith("/mcp/"):
                     await serve_mcp(hub, scope, receive, send)
+                elif path.startswith(WORK):
+                    await serve_work(hub, scope, receive, send)
                 elif path in HANDSHAKE:
                     await serve_handshake(hub, scope, receive, send)
                 else:

@@ -1,5 +1,6 @@
 -- name: move
 -- Applies each move that its call's row allows, with its fact, result and artifacts. Bytes come as spans of one blob.
+-- For a session's call, the trigger `follow_move` then writes the tool message and wakes the work.
 WITH moved AS (
     UPDATE calls c SET
         state = next_state(c.state, m.event),
@@ -26,10 +27,7 @@ WITH moved AS (
       AND (m.evidence <> 'journal' OR (
           (c.device, c.generation, c.link) = (m.device, m.generation, m.link)
           AND (m.authority_digest IS NULL OR (c.authority_digest, c.body_digest) = (m.authority_digest, m.body_digest))
-          AND EXISTS (SELECT FROM devices d WHERE d.id = c.device AND d.owner = c.owner)
-          AND EXISTS (SELECT FROM connections n WHERE n.device = c.device AND n.id = c.connection)
-          AND (c.token IS NULL OR EXISTS (
-              SELECT FROM tokens t WHERE t.id = c.token AND (t.device, t.generation) = (c.device, c.generation)))))
+          AND EXISTS (SELECT FROM grounds_of(c)) AND (c.session IS NULL OR is_awaited(c))))
     RETURNING c.id, c.state, c.write, c.kept, c.device, m.event, m.code, m.evidence, m.author, m.note, m.receipt_at,
               m.receipt_size, m.result_size
 ), facts AS (
@@ -56,4 +54,5 @@ FROM jsonb_to_recordset(%(moves)s::jsonb) AS m (
     call text, event text, device text, generation integer, link text, authority_digest text, body_digest text)
 WHERE c.id = m.call AND c.state <> 'in_flight' AND (c.device, c.generation, c.link) = (m.device, m.generation, m.link)
   AND (m.authority_digest IS NULL OR (c.authority_digest, c.body_digest) = (m.authority_digest, m.body_digest))
+  AND EXISTS (SELECT FROM grounds_of(c)) AND (c.session IS NULL OR is_awaited(c))
 RETURNING c.id, c.state, c.write, c.kept, c.device

@@ -12,11 +12,10 @@ from gatepost.protocol.digests import digest_bytes
 
 from ..authority import Served
 from ..database import Executor, load_queries
+from ..drafts import Pin
 
 SQL = load_queries(__file__)
 K = TypeVar("K")
-Pin = tuple[ToolIdentity, str]
-"""A tool's identity and release."""
 
 _REMEMBERED = 32
 

@@ -150,3 +150,15 @@ BEGIN
 END $$;
 CREATE TRIGGER announce AFTER UPDATE ON work FOR EACH ROW
     WHEN (NEW.due_at < coalesce(OLD.due_at, 'infinity')) EXECUTE FUNCTION announce_work();
+
+-- Ids start with their time in microseconds, so the old rows of a table are a range of its primary key.
+CREATE FUNCTION first_id_at(moment timestamptz) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+SELECT lpad(to_hex(greatest(extract(epoch FROM moment) * 1000000, 0)::bigint), 13, '0')
+$$;
+
+-- Whether a call's body and artifacts can go: it ended before the cutoff, is in no doubt, and no session needs it.
+CREATE FUNCTION has_expired(call text, cutoff timestamptz) RETURNS boolean LANGUAGE sql STABLE AS $$
+SELECT EXISTS (
+    SELECT FROM calls c WHERE c.id = call COLLATE "C" AND c.ended_at < cutoff AND c.state <> 'uncertain'
+      AND NOT EXISTS (SELECT FROM sessions s WHERE s.id = c.session))
+$$;
