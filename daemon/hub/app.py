@@ -16,11 +16,12 @@ from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.frames import MAX_MESSAGE_BYTES
 from gatepost.protocol.orders import Order
 
-from . import device_actions, inbound, lease, owner  # noqa: F401 - each registers its operations
+from . import device_actions, inbound, lease, owner, sign_ins  # noqa: F401 - each registers its operations
 from .admission import Admission
 from .authority import Authorities
 from .bridge import Bridge
 from .caller import OWNER, Caller
+from .cluster import backup, rotation  # noqa: F401 - as above
 from .cluster.key_spread import follow_folder
 from .cluster.pods import Membership
 from .database import Database, migrate, open_database
@@ -31,6 +32,7 @@ from .keys import HubKeys, keys_folder
 from .link import SQL as LINK_SQL
 from .mcp import McpState
 from .outcomes import Waiters
+from .retention import serve_retention
 from .routes import make_router
 from .server import bind, serve_http
 from .settlement import Settlement
@@ -91,6 +93,7 @@ async def assemble(home: Home, settings: Settings, url: str, db: Database, keys:
     supervisor.start("signals", partial(hub.signals.serve, db), backoff=Backoff(cap=1))
     supervisor.start("sweeper", partial(serve_sweeper, hub), backoff=Backoff(cap=1))
     supervisor.start("doubt", partial(serve_doubt, hub), backoff=Backoff(cap=1))
+    supervisor.start("retention", partial(serve_retention, hub), backoff=Backoff(cap=60))
     return hub
 
 

@@ -95,6 +95,12 @@ class HubKeys:
         self.reload()
 
     @property
+    def signer(self) -> Signer:
+        if not self.file.keys[-1].public.valid_at(wall_ms()):
+            raise Refusal(Code.SERVER_SIGNING_UNAVAILABLE, "The hub's signing key is revoked or out of date.")
+        return self._signer
+
+    @property
     def trusted(self) -> tuple[TrustedKey, ...]:
         now = wall_ms()
         return tuple(key.public for key in self.file.keys if _matters(key.public, now))
@@ -128,7 +134,7 @@ class HubKeys:
             raise Refusal(Code.BAD_SIGNATURE, f"This hub did not seal that {purpose}.") from None
 
     def _adopt(self, file: KeyFile) -> None:
-        self.file, self.signer = file, Signer(file.seed, self.channel)
+        self.file, self._signer = file, Signer(file.seed, self.channel)
 
     def _create(self, folder: Path) -> None:
         """Of pods that start together, the first to link its file wins."""

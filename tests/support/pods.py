@@ -52,7 +52,7 @@ class Redis:
 
     def published(self):
         """How many messages it has been given."""
-        return int((self.command("INFO", "commandstats").split(b"publish:calls=") + [b"0"])[1].split(b",")[0])
+        return int(self.command("INFO", "commandstats").partition(b"publish:calls=")[2].split(b",")[0] or 0)
 
 
 def read_reply(stream):

@@ -65,6 +65,9 @@ class Membership:
         hub = self._hub
         async with hub.db.transaction() as turn:
             await turn.run(SQL.take_turn)
+            if await turn.run(SQL.restoring):
+                remedy = "Finish it with `gatepost restore --in-place`."
+                raise Refusal(Code.CONFLICT, "A restore of this database was cut short.", remedy)
             hub.keys.reload()
             own = Pod(hub.pod, socket.gethostname(), bool(hub.settings.redis), hub.keys.service, hub.keys.in_force)
             for other in await live_pods(turn):
@@ -82,9 +85,10 @@ class Membership:
 
     def _check(self, own: Pod, other: Pod) -> None:
         if not (own.shares and other.shares):
+            which = "that" if own.shares else "this"
             raise Refusal(
                 Code.ALREADY_RUNNING,
-                f"A hub on {other.host} already uses this database, and {'that' if own.shares else 'this'} one has no Redis.",
+                f"A hub on {other.host} already uses this database, and {which} one has no Redis.",
                 "Stop that hub, or give every hub the same --redis and --keys.",
             )
         if own.service != other.service or self._hub.keys.file.serial < other.key_serial:

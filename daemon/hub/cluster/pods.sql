@@ -18,3 +18,6 @@ INSERT INTO pods VALUES (%(id)s, pg_backend_pid(), %(host)s, %(shares)s, %(servi
 
 -- name: report
 UPDATE pods SET key_serial = %(key_serial)s WHERE id = %(id)s AND key_serial <> %(key_serial)s
+
+-- name: restoring
+SELECT FROM restores

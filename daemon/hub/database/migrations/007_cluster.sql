@@ -15,3 +15,6 @@ SELECT p.* FROM pods p
 WHERE EXISTS (
     SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database AND d.datname = current_database()
     WHERE l.pid = p.backend AND l.locktype = 'advisory' AND (l.classid, l.objid, l.objsubid) = (8471, 1, 2) AND l.granted);
+
+-- Has a row while a restore is part done.
+CREATE TABLE restores (began_at timestamptz NOT NULL DEFAULT now());
