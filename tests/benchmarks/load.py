@@ -8,10 +8,13 @@ import asyncio
 import itertools
 import statistics
 import time
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import msgspec
+
+from gatepost import AsyncClient
 
 _PATIENCE = 120
 
@@ -112,37 +115,58 @@ def texts(size):
     return (f"{number:09d} {padding}" for number in itertools.count())
 
 
-def summarise(latencies, seconds):
-    return Sample(len(latencies) / seconds, statistics.median(latencies) * 1000)
-
-
 def run_load(target, *, callers, seconds, size=64):
     """Measures for `seconds`, after warming up for a quarter of that. One wrong reply fails the run."""
-    return asyncio.run(asyncio.wait_for(_run(target, callers, seconds, texts(size)), 2 * seconds + _PATIENCE))
+    return _run(_over_http(target, callers), seconds, size)
 
 
-async def _run(target, count, seconds, supply):
+def run_client_load(url, token, tool, *, callers, seconds):
+    """The same, with every call in flight on one of Gatepost's own clients."""
+    return _run(_over_client(url, token, tool, callers), seconds, 64)
+
+
+@asynccontextmanager
+async def _over_http(target, count):
     callers = [Caller(target) for _ in range(count)]
     try:
         for caller in callers:
             await caller.open()
-        await _phase(callers, seconds / 4, supply)
-        return await _phase(callers, seconds, supply)
+        yield [caller.echo for caller in callers]
     finally:
         for caller in callers:
             caller.close()
 
 
-async def _phase(callers, seconds, supply):
+@asynccontextmanager
+async def _over_client(url, token, tool, count):
+    async with AsyncClient(url, token) as client:
+
+        async def echo(text):
+            check_echo((await client.call(tool, {"text": text})).result, text)
+
+        yield [echo] * count
+
+
+def _run(opening, seconds, size):
+    async def run():
+        supply = texts(size)
+        async with asyncio.timeout(2 * seconds + _PATIENCE), opening as echoes:
+            await _phase(echoes, seconds / 4, supply)
+            return await _phase(echoes, seconds, supply)
+
+    return asyncio.run(run())
+
+
+async def _phase(echoes, seconds, supply):
     latencies, began = [], time.perf_counter()
 
-    async def call_in_turn(caller):
+    async def call_in_turn(echo):
         for text in supply:
             sent = time.perf_counter()
-            await caller.echo(text)
+            await echo(text)
             latencies.append((now := time.perf_counter()) - sent)
             if now - began >= seconds:
                 return
 
-    await asyncio.gather(*map(call_in_turn, callers))
-    return summarise(latencies, time.perf_counter() - began)
+    await asyncio.gather(*map(call_in_turn, echoes))
+    return Sample(len(latencies) / (time.perf_counter() - began), statistics.median(latencies) * 1000)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .load import run_load
+from .load import run_client_load, run_load
 from .processes import memory_mib
 
 GATEPOST, CONTEXTFORGE, FASTMCP, MCP_PROXY = "Gatepost", "ContextForge", "FastMCP", "mcp-proxy"
@@ -25,13 +25,18 @@ class Goal:
 
     measure: str
     must: float | None
-    aim: float
+    aim: float | None
     peer: str | None = None
     peer_measure: str | None = None
 
 
 def _throughput(product, options):
     return run_load(product.target, callers=CALLERS, seconds=options.seconds).calls_a_second
+
+
+def _client_throughput(product, options):
+    tool = product.target.tool
+    return run_client_load(product.url, product.token, tool, callers=CALLERS, seconds=options.seconds).calls_a_second
 
 
 def _latency(size):
@@ -56,6 +61,7 @@ def _with_history(product, options):
 MEASURES = {
     "latency": Measure("1 caller, median", "ms", _latency(64)),
     "throughput": Measure(f"{CALLERS} callers over HTTP", "calls/s", _throughput, higher_is_better=True),
+    "client": Measure(f"Its own client, {CALLERS} in flight", "calls/s", _client_throughput, higher_is_better=True),
     "memory": Measure("Memory of hub and runner after load", "MiB", _memory(lambda product: product.daemon_pids())),
     "footprint": Measure("Memory after load, with any database", "MiB", _memory(lambda product: product.pids())),
     "large": Measure("1 MB each way, median", "ms", _latency(1_000_000)),
@@ -67,6 +73,8 @@ MEASURES = {
 GOALS = [
     Goal("throughput", 20, 35, CONTEXTFORGE),
     Goal("throughput", 1.25, 2, FASTMCP),
+    Goal("client", 2, None, FASTMCP, "throughput"),
+    Goal("client", None, 1, MCP_PROXY, "throughput"),
     Goal("latency", 1 / 4, 1 / 5, CONTEXTFORGE),
     Goal("large", 1, 1 / 2, CONTEXTFORGE),
     Goal("memory", 150, 110),

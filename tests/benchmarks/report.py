@@ -52,9 +52,9 @@ def _judge(goal, figures):
     title, unit = (f"{measure.title}, against {goal.peer}", "×") if goal.peer else (measure.title, measure.unit)
 
     def meets(bound):
-        return got >= bound if measure.higher_is_better else got <= bound
+        return bound is not None and (got >= bound if measure.higher_is_better else got <= bound)
 
-    verdict = "aim met" if meets(goal.aim) else "must met" if goal.must and meets(goal.must) else "missed"
+    verdict = "aim met" if meets(goal.aim) else "must met" if meets(goal.must) else "missed"
     return [title, *(f"{_number(value)} {unit}" if value else "" for value in (got, goal.must, goal.aim)), verdict]
 
 

@@ -29,9 +29,17 @@ def test_a_miss_is_reported_as_one():
 
 
 def test_the_command_measures_gatepost_and_draws_a_chart(tmp_path):
-    options = ["--alone", "--rounds=1", "--seconds=0.05", "--row=latency", "--row=stored", "--stored=100"]
+    options = [
+        "--alone",
+        "--rounds=1",
+        "--seconds=0.05",
+        "--stored=100",
+        "--row=latency",
+        "--row=client",
+        "--row=stored",
+    ]
     command = [sys.executable, "-m", "tests.benchmarks", *options, "--chart", tmp_path / "chart.svg"]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "1 caller, median (ms)" in done.stdout
-    assert len(ElementTree.parse(tmp_path / "chart.svg").findall("{*}rect[@x]")) == 2
+    assert len(ElementTree.parse(tmp_path / "chart.svg").findall("{*}rect[@x]")) == 3
