@@ -49,7 +49,6 @@ class Settings(msgspec.Struct, frozen=True):
     retention_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
     work_tries: Limit = 5
     metrics_token: str | None = None
-    notice_url: str | None = None
 
     # The device
     sandbox: Literal["auto", "bubblewrap", "landlock"] = "auto"

@@ -9,6 +9,7 @@ from gatepost.capabilities.tokens import Chain, matches, verify_token
 from gatepost.protocol.catalogue import exposed_name
 from gatepost.protocol.errors import Code, Refusal
 
+from .access import ACCESS, open_access
 from .authority import Served, Snapshot, Token
 from .hub import Hub
 
@@ -37,11 +38,11 @@ class Agent:
         return matches(tool, token.tools) and self.chain.allows_tool(tool)
 
 
-async def authenticate(hub: Hub, bearer: str | None, live: bool = True) -> Agent:
+async def authenticate(hub: Hub, bearer: str | None, live: bool = True, mcp_path: str | None = None) -> Agent:
     """With `live=False` the token may have been revoked since. That is for a call, whose admission checks again."""
     if not bearer:
         raise Refusal(Code.UNAUTHORIZED, "The request has no bearer token.", "Send `Authorization: Bearer TOKEN`.")
-    chain = _chain(bearer)
+    chain = open_access(hub, bearer, mcp_path) if bearer.startswith(ACCESS.prefix) else _chain(bearer)
     if chain.channel != hub.settings.channel:
         raise Refusal(Code.UNAUTHORIZED, "The token belongs to another channel.")
     if not live and (snapshot := hub.authorities.last.get(chain.device)):

@@ -13,7 +13,7 @@ from gatepost.daemon.settings import Settings
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.orders import Order
 
-from . import actions, status, webhooks  # noqa: F401 - each registers its operations
+from . import actions, notices, status, webhooks  # noqa: F401 - each registers its operations
 from .enrolment import load_enrolment
 from .journal import SqliteStore
 from .plugins import PLUGIN_OPERATIONS, PluginContext

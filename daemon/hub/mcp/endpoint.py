@@ -37,8 +37,8 @@ async def serve_mcp(hub: Hub, scope: Scope, receive: Receive, send: Send) -> Non
     try:
         fronted = settings.behind_proxy or settings.tls_cert is not None
         check_origin(hub.url, fronted, fields.get(b"host"), fields.get(b"origin"))
-        exchange.plugin = _plugin(scope["path"])
-        exchange.agent = await authenticate(hub, exchange.bearer, scope["method"] != "POST")
+        exchange.path, exchange.plugin = scope["path"], _plugin(scope["path"])
+        exchange.agent = await authenticate(hub, exchange.bearer, scope["method"] != "POST", exchange.path)
         if scope["method"] == "POST":
             limit = settings.max_argument_bytes + _ENVELOPE_BYTES
             body = await read_body(scope, receive, limit, "max_argument_bytes and its envelope")

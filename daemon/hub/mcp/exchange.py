@@ -18,8 +18,9 @@ _LARGEST_EVENT = 1_000_000  # The Python client refuses one over 1 MiB, but take
 
 
 class Exchange:
-    __slots__ = ("_receive", "_send", "agent", "fields", "held", "hub", "may_stream", "plugin", "streaming")
+    __slots__ = ("_receive", "_send", "agent", "fields", "held", "hub", "may_stream", "path", "plugin", "streaming")
     agent: Agent
+    path: str
     plugin: str | None
 
     def __init__(self, hub: Hub, fields: Fields, receive: Receive, send: Send) -> None:
@@ -41,7 +42,7 @@ class Exchange:
 
     async def check_token(self) -> None:
         """Asks the database, as every request must but a call, whose admission does."""
-        self.agent = await authenticate(self.hub, self.bearer, True)
+        self.agent = await authenticate(self.hub, self.bearer, True, self.path)
 
     async def hung_up(self) -> None:
         """Returns when the caller has gone."""
