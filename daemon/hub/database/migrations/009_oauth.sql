@@ -8,7 +8,6 @@ CREATE TABLE oauth_grants (
     tools text[] NOT NULL,
     seconds integer, -- how long its token lasts
     client text NOT NULL,
-    confidential boolean NOT NULL, -- the client has a secret
     redirect_uri text NOT NULL,
     challenge text NOT NULL,
     resource text NOT NULL,
