@@ -31,6 +31,7 @@ from .hub import Hub
 from .keys import HubKeys, keys_folder
 from .link import SQL as LINK_SQL
 from .mcp import McpState
+from .notices import serve_notices
 from .outcomes import Waiters
 from .retention import serve_retention
 from .routes import make_router
@@ -94,6 +95,7 @@ async def assemble(home: Home, settings: Settings, url: str, db: Database, keys:
     supervisor.start("sweeper", partial(serve_sweeper, hub), backoff=Backoff(cap=1))
     supervisor.start("doubt", partial(serve_doubt, hub), backoff=Backoff(cap=1))
     supervisor.start("retention", partial(serve_retention, hub), backoff=Backoff(cap=60))
+    supervisor.start("notices", partial(serve_notices, hub), backoff=Backoff(cap=1))
     return hub
 
 

@@ -30,6 +30,11 @@ class Bridge:
         """This pod's, by device id."""
         self.mailbox: Mailbox[tuple[Dispatch, str | None]] = Mailbox(4096)
 
+    @property
+    def redis_up(self) -> bool | None:
+        """None for a hub that has no Redis."""
+        return None
+
     async def start(self, supervisor: Actor) -> None:
         supervisor.start("bridge", self.serve, self.mailbox)
 

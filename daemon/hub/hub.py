@@ -15,6 +15,7 @@ from gatepost.daemon.settings import Settings
 
 from .database import Database
 from .keys import HubKeys
+from .meter import Meter
 from .signals import Signals
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Hub:
     pod: str = field(default_factory=lambda: token_hex(8))
     started: int = field(default_factory=steady_ms)
     stopping: trio.Event = field(default_factory=trio.Event)
+    meter: Meter = field(default_factory=Meter)
     signals: Signals = field(default_factory=Signals)
 
     # Each of these needs the hub in turn, so `app.assemble` fills them in.

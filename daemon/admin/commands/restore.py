@@ -42,6 +42,7 @@ def restore(cli: Invocation, file: Path | None, in_place: bool, **flags: str | N
         done,
         f"Restored. Uncertain writes: {done.uncertain}.",
         f"Suspended devices: {done.devices}, tokens: {done.tokens}, approvers: {done.approvers}.",
+        "Console sign-ins, OAuth grants, allowances and notice webhooks have ended, and must be made again.",
         *(f"What was here before is now {path}." for path in done.set_aside),
         "Start the hub, then see `gatepost confirm list` and `gatepost calls --state uncertain`.",
     )

@@ -55,6 +55,10 @@ class ClusterBridge(Bridge):
         """The pod that each call carried here came from."""
         self._others: list[str] = []
 
+    @property
+    def redis_up(self) -> bool:
+        return self._exchange.up
+
     async def start(self, supervisor: Actor) -> None:
         await super().start(supervisor)
         group = supervisor.group("cluster")

@@ -22,12 +22,16 @@ SELECT id, 'interrupted', 'uncertain', 'uncertain', 'hub', 'restore' FROM doubte
 
 -- What is lasting may have been revoked since, so it waits for its owner.
 UPDATE devices SET suspended = NOT revoked, pod = NULL, link = NULL, lease_until = now();
+UPDATE tokens SET revoked = true WHERE id IN (SELECT id FROM oauth_grants); -- Its client just signs in again.
 UPDATE tokens SET suspended = true WHERE NOT revoked;
 UPDATE approvers SET suspended = true;
 
 -- What is passing may have been used or ended since, and is easily made again.
 DELETE FROM pairings;
 DELETE FROM sign_ins;
+DELETE FROM oauth_grants;
+DELETE FROM notices;
+DELETE FROM notice_webhooks;
 DELETE FROM permissions WHERE rule = 'allow' AND until IS NOT NULL;
 DELETE FROM user_actions WHERE call IS NULL;
 DELETE FROM device_actions WHERE state <> 'completed';
