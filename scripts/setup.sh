@@ -141,6 +141,7 @@ if [ "$purpose" = test ]; then
     need git git git git
     need redis-server redis-server redis redis-server
     need chromium chromium chromium -
+    has caddy || from_conda caddy caddy || need caddy caddy caddy - # Debian's package starts a server on port 80.
     if [ "$(uname)" = Linux ]; then
         need systemd-analyze systemd - -
         need dbus-daemon dbus-daemon - dbus
