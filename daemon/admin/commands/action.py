@@ -10,6 +10,7 @@ from gatepost.protocol.requests.plugins import DraftPlugin, FromBuiltin
 
 from ..command import group
 from ..invocation import Invocation
+from ..user_action import run_action
 from ..views import from_now
 from .plugin_adding import add_plugin, require_consent
 from .plugin_options import options_from, shared_flags, this_shell
@@ -19,6 +20,9 @@ from .plugin_views import count_tools
 @group()
 def action(cli: Invocation) -> None:
     """Do what needs a person: set up a plugin that was asked for, or run a user-only tool."""
+
+
+action.add_command(run_action)
 
 
 @action.command()

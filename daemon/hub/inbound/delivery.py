@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterable
 from dataclasses import dataclass
-from urllib.parse import parse_qs
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 import structlog
@@ -25,6 +25,8 @@ _ANSWER_SECONDS = 9  # GitHub hangs up after 10.
 _ACK_MS = 1000  # The device begins no flush that has less than this in which to be acknowledged.
 _BODIES_HELD = 4
 _FORM = "application/x-www-form-urlencoded"
+_PAYLOAD_FIELD = re.compile(rb"(?:^|&)payload=([^&]*)")
+_WHOLE_ESCAPES = re.compile(rb".{1,65536}[^%]*", re.DOTALL)
 _EVENT = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _DELIVERY = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 
@@ -122,11 +124,11 @@ def _authenticate(secret: bytes, body: bytearray, posted: Posted) -> None:
 def _payload(body: bytearray, media_type: str, max_depth: int) -> bytes:
     """The delivery's JSON object, in the same bytes however it was spaced, escaped or wrapped."""
     if media_type == _FORM:
-        try:
-            (text,) = parse_qs(body.decode(), errors="strict", max_num_fields=16)["payload"]
-        except (KeyError, ValueError):
-            raise Refusal(Code.INVALID_REQUEST, "The form must have one field `payload`, in UTF-8.") from None
-        data = text.encode()
+        fields = _PAYLOAD_FIELD.findall(body)
+        if len(fields) != 1:
+            raise Refusal(Code.INVALID_REQUEST, "The form must have one field `payload`.")
+        # Unquoting 25 MB at once takes 2 GB.
+        data = b"".join(map(unquote_to_bytes, _WHOLE_ESCAPES.findall(fields[0].replace(b"+", b" "))))
     elif media_type == "application/json":
         data = bytes(body)
     else:

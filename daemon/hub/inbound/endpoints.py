@@ -76,6 +76,7 @@ async def create_webhook(caller: Caller, request: CreateWebhook) -> IssuedWebhoo
             with trio.CancelScope(shield=True):
                 await hub.db.run(SQL.remove, id=endpoint)
             raise
+        await hub.db.run(SQL.supersede, id=endpoint)
     return IssuedWebhook(**msgspec.structs.asdict(await _view(hub, await find_endpoint(hub, endpoint))), secret=secret)
 
 

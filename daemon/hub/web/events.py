@@ -9,6 +9,7 @@ from gatepost.protocol.events import EventQuery
 
 from ..agents import authenticate
 from ..inbound.history import next_event, read_outbox
+from ..work.waiting import until_stopping
 from . import json_response, this_hub
 
 blueprint = Blueprint("events", __name__, url_prefix="/v1/events")
@@ -24,9 +25,9 @@ async def list_events() -> Response:
     until = trio.current_time() + query.wait
     while True:
         agent = await authenticate(hub, bearer.strip() if scheme.lower() == "bearer" else "")
-        arrival = next_event(hub, agent)
+        arrival, change = next_event(hub, agent), hub.authorities.changed(agent.device)
         page = await read_outbox(hub, agent, query.after, query.limit)
         if page.events or trio.current_time() >= until or hub.stopping.is_set():
             return json_response(page)
-        with trio.move_on_at(min(until, trio.current_time() + 1)):  # A revocation or a shutdown ends the wait too.
-            await arrival.wait()
+        with trio.move_on_at(until):
+            await until_stopping(hub, arrival, change)
