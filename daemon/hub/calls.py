@@ -87,7 +87,7 @@ async def _start(hub: Hub, device: str, make: Callable[[Snapshot], Draft], reque
                     raise stale_round("was already used")
             hub.bridge.route(draft)
             if await _admit_read(hub, draft, pending):
-                return pending.admitted(draft)
+                return pending.admitted(hub, draft)
         snapshot = await hub.authorities.load(device)
     raise _restless()
 
@@ -98,7 +98,7 @@ async def _admit_kept(
     """Empty if their authority was stale."""
     if (calls := await admit_kept(hub, drafts, prelude)) is None:
         return []
-    admitted = [Pending(draft, request).admitted(draft) for draft, request in zip(drafts, requests, strict=True)]
+    admitted = [Pending(draft, request).admitted(hub, draft) for draft, request in zip(drafts, requests, strict=True)]
     for pending, call in zip(admitted, calls, strict=True):
         pending.id, pending.repeat = call, call != pending.id
     if all(pending.repeat for pending in admitted):  # Nothing was admitted, so nothing has checked the token.

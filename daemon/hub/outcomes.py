@@ -118,9 +118,10 @@ class Pending:
         self.repeat = False
         self.ended = Promise[Outcome]()
 
-    def admitted(self, draft: Draft) -> Self:
+    def admitted(self, hub: Hub, draft: Draft) -> Self:
         self.state, self.refusal = draft.row.state, draft.refusal
         if draft.refusal:
+            hub.meter.count(draft.row.state, draft.refusal.code)
             self.kept = False
             self.ended.keep(Outcome.refused(draft.refusal, self.id))
         return self

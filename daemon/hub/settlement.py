@@ -119,8 +119,10 @@ class Settlement:
         for settle in batch:
             move, state = settle.move, None
             if row := rows.get(move.call):
-                _, name, write, kept, device = row
+                _, name, write, kept, device, seconds, new = row
                 state = State(name)
+                if new:
+                    hub.meter.count(name, move.code, write, seconds)
                 hub.bridge.release(device, move.call)
                 if kept:
                     hub.signals.fire(f"call:{move.call}")

@@ -29,7 +29,7 @@ WITH moved AS (
           AND (m.authority_digest IS NULL OR (c.authority_digest, c.body_digest) = (m.authority_digest, m.body_digest))
           AND EXISTS (SELECT FROM grounds_of(c)) AND (c.session IS NULL OR is_awaited(c))))
     RETURNING c.id, c.state, c.write, c.kept, c.device, m.event, m.code, m.evidence, m.author, m.note, m.receipt_at,
-              m.receipt_size, m.result_size
+              m.receipt_size, m.result_size, c.started_at
 ), facts AS (
     INSERT INTO facts (call, event, state, code, evidence, author, note, signature, receipt)
     SELECT id, event, state, code, evidence, author, note, substring(%(blob)s::bytea FROM receipt_at FOR 64),
@@ -45,7 +45,10 @@ WITH moved AS (
         call text, name text, media_type text, sha256 text, at integer, size integer)
     JOIN moved ON moved.id = a.call
 )
-SELECT id, state, write, kept, device FROM moved
+-- The last column says that the state is new. Its subquery sees the row as it was before this statement.
+SELECT id, state, write, kept, device, extract(epoch FROM now() - started_at)::float8,
+       state <> 'uncertain' OR (SELECT was.state FROM calls was WHERE was.id = moved.id) <> 'uncertain'
+FROM moved
 
 -- name: unmoved
 -- For receipts that moved nothing: those that fit their calls all the same. The hub stops asking about these.
@@ -55,4 +58,4 @@ FROM jsonb_to_recordset(%(moves)s::jsonb) AS m (
 WHERE c.id = m.call AND c.state <> 'in_flight' AND (c.device, c.generation, c.link) = (m.device, m.generation, m.link)
   AND (m.authority_digest IS NULL OR (c.authority_digest, c.body_digest) = (m.authority_digest, m.body_digest))
   AND EXISTS (SELECT FROM grounds_of(c)) AND (c.session IS NULL OR is_awaited(c))
-RETURNING c.id, c.state, c.write, c.kept, c.device
+RETURNING c.id, c.state, c.write, c.kept, c.device, NULL::float8, false

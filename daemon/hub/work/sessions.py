@@ -89,9 +89,9 @@ async def refresh_session(hub: Hub, agent: Agent, request: Refresh, session: str
     """Freeze the session's tools anew."""
     stored = await find_session(hub.db, agent, session)
     tools = _usable(hub, stored.narrowed(agent))
-    if tools.digest != stored.tools_digest:
-        async with hub.db.transaction() as tx:
-            await pass_fence(tx, agent, session, request.fence, Change.NONE)
+    async with hub.db.transaction() as tx:
+        await pass_fence(tx, agent, session, request.fence, Change.NONE)
+        if tools.digest != stored.tools_digest:
             await keep_tools(tx, tools)
             await tx.run(SQL.refresh, session=session, digest=tools.digest)
     return Tools(tools.tools, tools.digest)
