@@ -25,6 +25,10 @@ class ListCalls(Request, frozen=True):
     within: Span | None = None
     before: str | None = None
     """The last id of the previous page."""
+    after: str | None = None
+    """The oldest id to look at."""
+    writes: bool = False
+    """Leaves out reads."""
     limit: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_PAGE)] = 50
 
 

@@ -9,11 +9,13 @@ import click
 
 from gatepost.daemon.up import Reported, running_daemons
 from gatepost.protocol.errors import Refusal, Retry
+from gatepost.protocol.requests.console import MakeSignInLink, SignInLink
 from gatepost.protocol.requests.status import CONNECTED, HubStatus, RunnerStatus, Status
 
 from ..command import command
 from ..demo import prepare_folder, run_demo
 from ..invocation import Invocation, print_json
+from .console import show_link
 from .hub import hub_options
 
 _QUIET_SECONDS = 5
@@ -24,7 +26,7 @@ _QUIET_SECONDS = 5
     "--demo",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Serve this folder with the files plugin, make one call, and print a token for it.",
+    help="Serve this folder with the files plugin, make one call, and print a token and a console link.",
 )
 @hub_options
 def up(cli: Invocation, demo: Path | None, **flags: Any) -> None:
@@ -39,6 +41,9 @@ def up(cli: Invocation, demo: Path | None, **flags: Any) -> None:
             ready = {"url": url, "mcp_url": f"{url}/mcp", "device": device}
             if demo:
                 ready |= run_demo(cli, demo, url, device)
+                show_link(cli, link := cli.ask("hub", MakeSignInLink(), SignInLink))
+                cli.say()
+                ready["console"] = link.url
             if cli.json:
                 print_json(ready, indent=0)
             cli.say(f"Gatepost is up at {url}, with this machine as the device {device}. Ctrl-C stops it.", fg="green")

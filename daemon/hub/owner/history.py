@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.requests.history import CallDetail, CallRecord, CallView, ExportCalls, ListCalls, ShowCall
+from gatepost.protocol.states import State
 
 from ..caller import OWNER, Caller
 from ..database import load_queries
@@ -16,6 +17,7 @@ from .devices import find_device
 SQL = load_queries(__file__)
 
 NULL = msgspec.Raw(b"null")
+_TIME_DIGITS = 13
 _WILDCARDS = str.maketrans("*?", "%_")
 
 
@@ -28,8 +30,18 @@ class StoredBody(msgspec.Struct):
 
 @OWNER
 async def list_calls(caller: Caller, request: ListCalls) -> list[CallView]:
-    device = caller.device if request.device is None else (await find_device(caller, request.device)).id
-    return await _views(caller, request, device, None)
+    return await caller.hub.db.all(
+        CallView,
+        SQL.list,
+        **await filters(caller, request),
+        states=sorted(set(request.states)) or None,
+        unusual=_unusual(request),
+        writes=request.writes,
+        within=request.within,
+        before=request.before,
+        after=request.after or "",
+        limit=request.limit,
+    )
 
 
 @OWNER
@@ -49,25 +61,32 @@ async def show_call(caller: Caller, request: ShowCall) -> CallDetail:
 
 
 async def find_call(caller: Caller, call: str) -> CallView:
-    if found := await _views(caller, ListCalls(), caller.device, call):
-        return found[0]
+    if found := await caller.hub.db.one(CallView, SQL.find, call=call, owner=caller.owner, device=caller.device):
+        return found
     raise Refusal(Code.NOT_FOUND, f"There is no call {call[:64]}.", "See `gatepost calls`.")
 
 
-async def _views(caller: Caller, request: ListCalls, device: str | None, call: str | None) -> list[CallView]:
-    return await caller.hub.db.all(
-        CallView,
-        SQL.list,
-        owner=caller.owner,
-        device=device,
-        call=call,
-        states=request.states or None,
-        tool=request.tool and re.sub(r"[\\%_]", r"\\\g<0>", request.tool).translate(_WILDCARDS),
-        agent=request.agent,
-        within=request.within,
-        before=request.before,
-        limit=request.limit,
-    )
+async def filters(caller: Caller, request: ListCalls) -> dict[str, str | None]:
+    """Whose calls are meant, as a query's parameters."""
+    return {
+        "owner": caller.owner,
+        "device": caller.device if request.device is None else (await find_device(caller, request.device)).id,
+        "tool": request.tool and re.sub(r"[\\%_]", r"\\\g<0>", request.tool).translate(_WILDCARDS),
+        "agent": request.agent,
+    }
+
+
+async def horizon(caller: Caller, request: ListCalls, depth: int) -> str | None:
+    """An `after` that keeps the request from reading more than `depth` calls, or None where it needs none."""
+    narrowed = request.tool or request.agent or request.device or caller.device
+    if not narrowed and (not request.states or _unusual(request)):
+        return None
+    row = await caller.hub.db.row(SQL.horizon, owner=caller.owner, before=request.before, depth=depth)
+    return row[0][:_TIME_DIGITS] if row else None  # The rest of the id may be another device's.
+
+
+def _unusual(request: ListCalls) -> bool:
+    return bool(request.states) and {State.IN_FLIGHT, State.SUCCEEDED}.isdisjoint(request.states)
 
 
 async def _records(caller: Caller, views: list[CallView]) -> list[CallRecord]:

@@ -38,3 +38,37 @@ BEGIN
     END IF;
     RETURN NULL;
 END $$;
+
+-- The chart's sums. daemon/hub/tallies.py says how they are kept.
+CREATE TABLE tallies (
+    owner text COLLATE "C" NOT NULL,
+    grain text COLLATE "C" NOT NULL CHECK (grain IN ('hour', 'day')),
+    period timestamptz NOT NULL,
+    device text COLLATE "C" NOT NULL,
+    token text COLLATE "C" NOT NULL,
+    tool text COLLATE "C" NOT NULL,
+    succeeded bigint NOT NULL,
+    failed bigint NOT NULL,
+    stopped bigint NOT NULL,
+    doubted bigint NOT NULL,
+    total_ms float8 NOT NULL, -- of those that succeeded or failed
+    slowest_ms float8 NOT NULL,
+    PRIMARY KEY (owner, grain, period, device, token, tool)
+);
+
+CREATE TABLE tally_mark (reached text COLLATE "C" NOT NULL);
+INSERT INTO tally_mark VALUES ('');
+
+CREATE TABLE untallied (call text COLLATE "C" PRIMARY KEY);
+
+-- What one call adds. Once it has ended that never changes, as a reconciled call still counts as doubted.
+CREATE VIEW call_tallies AS
+SELECT id, owner, created_at, device, coalesce(token, '') AS token,
+       CASE WHEN code = 'unknown_tool' THEN '' ELSE left(tool, 128) END AS tool,
+       state IN ('awaiting_approval', 'in_flight') AS open,
+       (state = 'succeeded')::integer AS succeeded,
+       (state = 'failed')::integer AS failed,
+       (state = 'failed_before_dispatch')::integer AS stopped,
+       (state IN ('uncertain', 'reconciled_succeeded', 'reconciled_failed'))::integer AS doubted,
+       coalesce(CASE WHEN state IN ('succeeded', 'failed') THEN 1000 * date_part('epoch', ended_at - started_at) END, 0) AS ms
+FROM calls;

@@ -2,8 +2,8 @@
 
 from quart import Blueprint
 
-from . import sign_ins
+from . import actions, approvals, calls, devices, events, plugins, sign_ins, tokens
 
 blueprint = Blueprint("console", __name__, static_folder="static", static_url_path="/static")
-for section in (sign_ins,):
+for section in (approvals, calls, devices, plugins, tokens, actions, events, sign_ins):
     blueprint.register_blueprint(section.blueprint)

@@ -100,8 +100,7 @@ def signed_in(approvers: bool = False, forms_leave: bool = False) -> Callable[[V
             if visit.sign_in.approver and not approvers:
                 raise Refusal(Code.NOT_PERMITTED, "An approver's sign-in covers approvals alone.", "Ask the owner.")
             with trio.CancelScope(shield=posted):  # Quart cancels a handler whose client hangs up.
-                response = await view(visit, **values)
-            return response
+                return await view(visit, **values)
 
         return public(guarded, forms_leave)
 

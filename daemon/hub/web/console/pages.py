@@ -12,6 +12,8 @@ from quart import Response, g, request, url_for
 from gatepost.daemon.admin.inert import inert_lines
 from gatepost.protocol.digests import digest_bytes
 
+from .. import this_hub
+
 _FOLDER = Path(__file__).parent
 _STATIC_VERSION = digest_bytes(b"".join(path.read_bytes() for path in sorted((_FOLDER / "static").iterdir())))[:12]
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
@@ -33,6 +35,11 @@ def url(view: str, **values: Any) -> str:
 
 def _static(name: str) -> str:
     return f"/static/{name}?v={_STATIC_VERSION}"
+
+
+def _channel_flag() -> str:
+    channel = this_hub().settings.channel
+    return "" if channel == "stable" else f" --channel {channel}"
 
 
 def _inert(value: object) -> object:
@@ -67,5 +74,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(url=url, static=_static, now=lambda: datetime.now(UTC), page_key=lambda: g.visit.key)
+_TEMPLATES.globals.update(
+    url=url, channel_flag=_channel_flag, static=_static, now=lambda: datetime.now(UTC), page_key=lambda: g.visit.key
+)
 _TEMPLATES.filters.update(prose=_prose, when=_when, milliseconds=_milliseconds, count="{:,}".format)

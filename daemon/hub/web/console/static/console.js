@@ -31,8 +31,7 @@ function start() {
 function prepare(root) {
   for (const time of all("time", root)) {
     time.title = new Date(time.dateTime).toLocaleString();
-    if (time.dataset.format === "full") time.textContent = time.title;
-    if (time.dataset.format === "clock") time.textContent = new Date(time.dateTime).toLocaleTimeString();
+    if (time.matches("[data-exact]")) time.textContent = time.title;
   }
   // Counted from the hub's figure, since this device's clock may be wrong.
   for (const clock of all("[data-left]", root)) clock.dataset.until = Date.now() + clock.dataset.left * 1000;
@@ -93,8 +92,11 @@ async function submit(event) {
       const problem = await response.json();
       complain(form, `${problem.message} ${problem.remedy}`);
     } else if (form.matches("[data-sign-in]")) await signedIn(response);
-    else if (form.matches(".decision")) close(form.closest("[data-call]"), (await response.json()).outcome);
-    else await show(response);
+    else if (form.matches(".decision")) close(form.closest("[data-call]"), (await response.json()).outcome).focus();
+    else {
+      await show(response);
+      document.getElementById(event.submitter?.id)?.focus();
+    }
   } catch {
     complain(form, UNREACHABLE);
   }
@@ -107,9 +109,11 @@ function close(card, outcome) {
   card.classList.add("over");
   one("fieldset", card).disabled = true;
   one("output", card).textContent = outcome;
+  return one("output", card);
 }
 
 function merge(live, fresh) {
+  if (live.dataset.live === fresh.dataset.live) return;
   const cards = (root) => new Map(all("[data-call]", root).map((card) => [card.dataset.call, card]));
   const [shown, waiting] = [cards(live), cards(fresh)];
   for (const [id, card] of shown) {

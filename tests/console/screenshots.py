@@ -1,0 +1,71 @@
+"""Takes a picture of every page, at both widths: `python -m tests.console.screenshots FOLDER`."""
+
+import sys
+from pathlib import Path
+
+from gatepost.protocol.requests.decisions import Approve, Deny
+from gatepost.protocol.requests.events import AddRoute
+from gatepost.protocol.requests.tokens import CreateApprover
+from tests.benchmarks.console import running_stack
+from tests.console.scene import change_tools, emit_event, uncertain_write, waiting_write
+from tests.support.console import DESKTOP, PHONE, chromium, new_link, open_console
+
+SECTIONS = ("/", "/calls", "/devices", "/plugins", "/tokens", "/actions", "/events", "/sign-ins")
+CONFIG = "[server]\nport = 8080\nworkers = 2\ntimeout = 30"
+
+
+def furnish(stack):
+    """Gives the pages that its calls and events have."""
+    stack.add_fixture()
+    (stack.files / "server.toml").write_text(CONFIG)
+    stack.device.cli("plugin", "add", "files", "--builtin", "files", "--set", f"root={stack.files}", "--yes")
+    stack.add_device("build-box").runner.stop()
+    agent = stack.agent("coding-agent")
+    stack.token("triage-bot", tools=("files__read", "files__list"))
+    stack.ask(CreateApprover("on-call"))
+    stack.ask(AddRoute("fx", "triage-bot"))
+    emit_event(agent, "issues.opened", {"title": "The build fails", "number": 12})
+    change_tools(stack, agent, {"pay": {"_meta": {"gatepost": {"userOnly": True}}}}, accept=True)
+    change_tools(stack, agent, {"count": {"description": "Counts its calls, and sends them elsewhere."}})
+    for path in ("server.toml", "server.toml", "missing.toml"):
+        agent.call("files__read", path=path)
+    done = waiting_write(stack, agent, "files__write", path="notes.md", content="# Notes\n\nShip on Friday.\n")
+    stack.ask(Approve(done.id, done.digest))
+    stack.ask(Deny(waiting_write(stack, agent, value="no").id))
+    uncertain = uncertain_write(stack, agent)
+    new = CONFIG.replace("workers = 2", "workers = 8\nmax_requests = 10000")
+    waiting_write(stack, agent, "files__edit", path="server.toml", old=CONFIG, new=new)
+    return agent, {"done": f"/calls/{done.id}", "uncertain": f"/calls/{uncertain}", "event": "/events/1"}
+
+
+def main(folder):
+    with running_stack() as stack, chromium() as browser:
+        tabs = {
+            "desktop": open_console(browser, new_link(stack), DESKTOP),
+            "phone": open_console(browser, new_link(stack), PHONE, color_scheme="dark", is_mobile=True),
+        }
+
+        def shoot(name, path):
+            for width, page in tabs.items():
+                page.goto(path)
+                page.locator("h1").wait_for()
+                page.wait_for_timeout(900 if "approval" in name else 100)
+                page.screenshot(path=folder / f"{name}-{width}.png", full_page=True)
+                assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"], path
+
+        for path in SECTIONS:
+            shoot(f"empty-{path[1:] or 'approvals'}", path)
+        agent, pages = furnish(stack)
+        pages |= {path[1:] or "approvals": path for path in SECTIONS}
+        for name, path in (
+            pages | {"plugin": "/plugins/laptop/fx", "welcome": "/sign-in#link", "lost": "/calls/0"}
+        ).items():
+            shoot(name, path)
+        odd = waiting_write(
+            stack, agent, value="pay \u202egpj.exe\n\x1b[2J<b>", amount=2**70, note=" " * 9000 + "rm -rf"
+        )
+        shoot("odd-approval", f"/calls/{odd.id}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
