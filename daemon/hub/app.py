@@ -38,6 +38,7 @@ from .routes import make_router
 from .server import bind, serve_http
 from .settlement import Settlement
 from .sweeper import serve_sweeper
+from .tallies import serve_tallies
 
 
 @asynccontextmanager
@@ -72,6 +73,9 @@ async def open_hub(home: Home, settings: Settings) -> AsyncIterator[Hub]:
                         await admin.start(serve_admin, home, "hub", partial(_operate, hub))
                         yield hub
                         hub.stopping.set()
+                        deadline = trio.current_time() + settings.drain_seconds
+                    with trio.move_on_at(deadline):
+                        await hub.bridge.drain()
                     admin.cancel_scope.cancel()
             embedded.cancel_scope.cancel()
 
@@ -96,6 +100,7 @@ async def assemble(home: Home, settings: Settings, url: str, db: Database, keys:
     supervisor.start("doubt", partial(serve_doubt, hub), backoff=Backoff(cap=1))
     supervisor.start("retention", partial(serve_retention, hub), backoff=Backoff(cap=60))
     supervisor.start("notices", partial(serve_notices, hub), backoff=Backoff(cap=1))
+    supervisor.start("tallies", partial(serve_tallies, hub), backoff=Backoff(cap=5))
     return hub
 
 

@@ -38,6 +38,9 @@ class Bridge:
     async def start(self, supervisor: Actor) -> None:
         supervisor.start("bridge", self.serve, self.mailbox)
 
+    async def drain(self) -> None:
+        """Returns once nothing is left to pass to another pod."""
+
     def link_to(self, device: Device) -> "Link | None":
         """The link that carries this device's calls, if it is on this pod. Refuses if the device is offline."""
         link = self.links.get(device.id)

@@ -1,16 +1,31 @@
 """Two pods serve each other's calls."""
 
+import http.client
+import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
+from gatepost.daemon.clock import wall_ms
+from gatepost.daemon.hub.cluster.exchange import channel_of
+from gatepost.daemon.hub.cluster.letters import LETTER
+from gatepost.daemon.hub.cluster.packets import Packet, seal, unseal
+from gatepost.daemon.hub.keys import HubKeys
+from gatepost.protocol.calls import Intent
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.requests.decisions import Approve, ShowProposal
+from gatepost.protocol.requests.events import AddRoute, CreateWebhook
 from gatepost.protocol.requests.tokens import RevokeToken
+from tests.inbound.steps import add_github, follow, issue, post
+from tests.support.agent import MODERN
+from tests.support.github_mock import GitHubMock
 from tests.support.owner import reaches
+from tests.support.pods import read_reply
 from tests.support.stack import wait_until
 
 MIB = 1024 * 1024
@@ -97,6 +112,108 @@ def test_the_holding_pod_checks_authority_again(cluster):
     assert cluster.sql("SELECT link FROM calls WHERE id = %s", pending.result().id) == [{"link": None}]
 
 
+def test_a_message_that_is_forged_repeated_or_altered_runs_nothing(cluster):
+    agent, keys = cluster.agent(cluster.far), HubKeys(cluster.keys, "stable")
+    [device] = cluster.sql("SELECT pod FROM devices")
+    channel, waiting = channel_of(device["pod"]), agent.call("fx__write", value="unapproved")
+    with cluster.redis.connect("SUBSCRIBE", channel) as overheard:
+        read_reply(overheard)
+        agent.call("fx__echo", text="overheard")
+        sealed = read_reply(overheard)[2]
+    assert b"overheard" not in sealed
+    carry, seen = LETTER.decode(unseal(keys, sealed, device["pod"], wall_ms()).letters[0]), len(cluster.ledger())
+
+    [row] = cluster.sql("SELECT body, intent FROM bodies WHERE call = %s", waiting.id)
+    write = msgspec.json.decode(row["intent"], type=Intent).authority
+    cluster.sql(
+        "INSERT INTO calls (id, owner, device, generation, token, tool, write, kept, authority_digest, body_digest,"
+        " state, due_at, started_at) SELECT 'unclaimed', owner, device, generation, token, tool, write, kept,"
+        " authority_digest, body_digest, 'in_flight', now() + '1 minute', now() FROM calls WHERE id = %s",
+        carry.call,
+    )
+    letters = [  # Even under the right key, a letter needs a row that agrees with it.
+        carry,
+        replace(carry, call="never-admitted"),
+        replace(carry, call=waiting.id, authority=write, body=row["body"], kept=True),
+        replace(carry, call="unclaimed", body=carry.body.replace(b"overheard", b"altered")),
+    ]
+    resealed = seal(keys, Packet("another", device["pod"], 1, wall_ms(), 0, [*map(LETTER.encode, letters)], None))
+    for message in sealed, sealed[:-1], b"", LETTER.encode(carry), resealed:
+        cluster.redis.command("PUBLISH", channel, message)
+    wait_until(lambda: cluster.sql("SELECT 1 FROM calls WHERE id = 'unclaimed' AND code = 'not_dispatched'"))
+    assert agent.call("fx__echo", text="after").text == "after"
+    assert [entry["arguments"] for entry in cluster.ledger()[seen:]] == [{"text": "after"}]
+    assert agent.call("fx__write", value="unapproved").state == "awaiting_approval"
+
+
+def test_progress_comes_back_and_hanging_up_cancels_the_read(cluster):
+    agent, prefix = cluster.agent(cluster.far), "io.modelcontextprotocol/"
+    meta = {f"{prefix}protocolVersion": MODERN, f"{prefix}clientCapabilities": {}, "progressToken": 1}
+    params = {"name": "fx__sleep", "arguments": {"until": "/never", "message": "from afar"}, "_meta": meta}
+    headers = {
+        "Authorization": f"Bearer {agent.token}",
+        "Content-Type": "application/json",
+        "Accept": "application/json, text/event-stream",
+        "MCP-Protocol-Version": MODERN,
+        "Mcp-Method": "tools/call",
+        "Mcp-Name": "fx__sleep",
+    }
+    connection = http.client.HTTPConnection(agent.url.removeprefix("http://"), timeout=60)
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    connection.request("POST", "/mcp", json.dumps(request), headers)
+    with connection.getresponse() as response:
+        assert b"from afar" in next(line for line in response if line.startswith(b"data:"))
+    connection.close()
+    wait_until(lambda: cluster.ledger("(cancelled)"))
+
+
+def test_a_session_calls_at_one_pod_and_its_work_is_claimed_at_the_other(cluster):
+    far = cluster.agent(cluster.far)
+    near, session = cluster.agent(cluster.near, far.token), far.http("POST", "/v1/sessions", {}).body
+    asked = {"tool": "fx__echo", "arguments": {"text": "step"}, "tools_digest": session["tools_digest"]}
+    with ThreadPoolExecutor(1) as pool:
+        claim = pool.submit(near.http, "POST", "/v1/claims", {"wait": 30, "lease": 30})
+        far.http("POST", f"/v1/sessions/{session['id']}/calls", asked)
+    work = claim.result().body
+    assert work["session"] == session["id"] and "step" in json.dumps(work["messages"][-1])
+    assert far.http("POST", f"/v1/claims/{work['id']}/complete", {"fence": work["fence"]}).status < 300
+
+
+def test_a_webhook_reaches_a_device_on_the_other_pod(cluster):
+    with GitHubMock() as github:
+        add_github(cluster.device, github)
+        webhook, agent = (
+            cluster.far.ask("hub", CreateWebhook("gh")),
+            cluster.agent(cluster.far, cluster.stack.token("w")),
+        )
+        cluster.stack.ask(AddRoute("gh", "w", "*"))
+        assert webhook["url"].startswith(agent.url)
+        assert post(webhook, issue(1, body="x" * MIB), delivery="crossed").status == 200
+        assert [event["type"] for event in follow(agent, "crossed")] == ["issues.opened"]
+
+
+def test_a_read_that_is_ended_with_no_letter_still_wakes_its_caller(cluster):
+    agent, sleeps = cluster.agent(cluster.far), len(cluster.ledger("sleep"))
+    with ThreadPoolExecutor(1) as pool:
+        read = pool.submit(agent.call, "fx__sleep", until=str(release := cluster.stack.files / "swept"))
+        wait_until(lambda: len(cluster.ledger("sleep")) > sleeps)
+        cluster.sql("UPDATE calls SET state = 'uncertain', message = 'Swept.' WHERE state = 'in_flight'")
+    release.touch()
+    assert read.result().state == "uncertain" and "Swept." in read.result().text
+
+
+def test_pods_join_again_after_the_database_drops_them(cluster):
+    agent, before = cluster.agent(cluster.far), cluster.sql("SELECT id, backend FROM live_pods ORDER BY id")
+    cluster.sql("SELECT pg_terminate_backend(backend) FROM live_pods")
+    ids, backends = ([pod[column] for pod in before] for column in ("id", "backend"))
+    wait_until(
+        lambda: (
+            len(cluster.sql("SELECT 1 FROM live_pods WHERE id = ANY (%s) AND backend <> ALL (%s)", ids, backends)) == 2
+        )
+    )
+    assert agent.call("fx__echo").state == "succeeded"
+
+
 def test_the_largest_body_and_result_cross_while_small_calls_carry_on(cluster):
     agent, text = cluster.agent(cluster.far), "x" * (16 * MIB - 1024)
     with ThreadPoolExecutor(2) as pool:
@@ -130,6 +247,17 @@ def test_losing_redis_refuses_remote_work_keeps_the_intent_and_heals(cluster):
     approve_at(cluster.far, waiting.id)
     assert far.call("fx__write", value="kept").state == "succeeded"
     assert {"text": "unsent"} not in [entry["arguments"] for entry in cluster.ledger()]
+
+
+def test_a_pod_that_stops_first_passes_on_the_results_that_it_owes(cluster):
+    agent, blobs = cluster.agent(cluster.far), len(cluster.ledger("blob"))
+    with ThreadPoolExecutor(1) as pool:
+        read = pool.submit(agent.call, "fx__blob", size=16 * MIB)
+        wait_until(lambda: len(cluster.ledger("blob")) > blobs)
+        assert cluster.near.daemons[0].stop() == 0
+    cluster.near.daemons[0].start()
+    assert len(read.result().text) == 16 * MIB
+    wait_until(lambda: agent.call("fx__echo").state == "succeeded")
 
 
 def test_when_a_pod_dies_its_device_moves_and_its_calls_reach_true_states(cluster):

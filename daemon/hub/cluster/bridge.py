@@ -68,6 +68,10 @@ class ClusterBridge(Bridge):
         group.start("watch", self._watch, backoff=Backoff(cap=1))
         await self._exchange.tried.wait()
 
+    async def drain(self) -> None:
+        while self.mailbox or self._exchange.busy:
+            await trio.sleep(0.01)
+
     def link_to(self, device: Device) -> Link | None:
         if device.pod in (None, self.hub.pod) or device.revoked or device.suspended:
             return super().link_to(device)

@@ -1,2 +1,4 @@
 -- name: ended
-SELECT id, state, code, message, reported IS NOT NULL FROM calls WHERE id = ANY (%(calls)s::text[]) AND state <> 'in_flight'
+SELECT asked.id, coalesce(c.state, 'uncertain'), c.code, c.message, c.reported IS NOT NULL
+FROM unnest(%(calls)s::text[]) AS asked (id) LEFT JOIN calls c ON c.id = asked.id
+WHERE c.state IS DISTINCT FROM 'in_flight'

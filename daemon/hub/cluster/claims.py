@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from gatepost.daemon.actors.mailbox import Mailbox
+from gatepost.daemon.actors.supervisor import Backoff
 from gatepost.protocol.calls import LISTING, authority_of
 from gatepost.protocol.codec import to_json
 from gatepost.protocol.digests import digest_bytes, digest_of
@@ -22,7 +23,7 @@ from .letters import Carry, Withdraw
 
 SQL = load_queries(__file__)
 
-_TRIES = 8
+_TRIES = 10
 
 
 class _Claim(msgspec.Struct):
@@ -45,9 +46,11 @@ class Claims:
     async def serve(self) -> None:
         async for batch in self.mailbox.batches():
             carried = [letter for letter in batch if isinstance(letter, Carry)]
+            pause = Backoff(0.002)
             for attempt in range(_TRIES):
-                if carried:
-                    carried = await self._claim(carried, reload=attempt > 0)
+                if not (carried := await self._claim(carried, reload=attempt > 0)):
+                    break
+                await pause.sleep()
             for carry in carried:
                 await self._close(carry, Refusal(Code.OVERLOADED, "The device's authority keeps changing."))
             for letter in batch:
@@ -55,7 +58,7 @@ class Claims:
                     link.wire.post(Cancel(letter.call))
 
     async def _claim(self, carried: list[Carry], reload: bool) -> list[Carry]:
-        """Gives those to try again, because this pod's copy of their authority may have been stale."""
+        """Gives those to try again, as when this pod's copy of their authority was stale."""
         hub, bridge = self._hub, self._bridge
         for device in {carry.device for carry in carried if reload}:
             with suppress(Refusal):
@@ -63,6 +66,7 @@ class Claims:
         again, reserved = [], []
         for carry in carried:
             if (link := bridge.links.get(carry.device)) and carry.call in link.sent:
+                again.append(carry)  # A rival approval on this pod holds its place, until that finds that it has lost.
                 continue
             try:
                 reserved.append((carry, *self._reserve(carry)))

@@ -1,11 +1,13 @@
 """Sends letters to other pods and takes theirs, over Redis pub/sub. Each pod subscribes to a channel of its own."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
+import anyio
 import coredis
 import structlog
 import trio
@@ -24,11 +26,12 @@ log = structlog.get_logger()
 _ANSWER_SECONDS = 5
 _SILENCE_MS = 10_000
 _QUEUED_FRAMES = 8
+_LOST = (RedisError, OSError, anyio.ClosedResourceError, anyio.BrokenResourceError, anyio.EndOfStream)
 
 
 class Exchange:
     def __init__(self, hub: Hub, url: str, deliver: Callable[[str, Letter], None]) -> None:
-        self._hub, self._url, self._deliver = hub, _checked(url), deliver
+        self._hub, self._url, self._deliver = hub, checked_url(url), deliver
         self._peers: dict[str, Peer] = {}
         self._serials = count(1)
         self._sending: list[Posted] = []
@@ -48,37 +51,22 @@ class Exchange:
         else:
             _lose([posted])
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._sending) or any(peer.queued_bytes for peer in self._peers.values())
+
     def receiving(self, within_ms: int) -> bool:
         """Whether a long letter has lately been arriving."""
         return any(peer.part_at > wall_ms() - within_ms for peer in self._peers.values())
 
     async def serve(self) -> None:
         """Ends with a refusal when Redis is lost. Nothing that was waiting is kept for its return."""
-        client = self._client()
+        cause: BaseException = TimeoutError("It does not answer.")
         try:
-            async with (
-                client,
-                client.pubsub(
-                    channels=[channel_of(self._hub.pod)],
-                    ignore_subscribe_messages=True,
-                    retry_policy=NoRetryPolicy(),
-                    subscription_timeout=_ANSWER_SECONDS,
-                    max_idle_seconds=2,
-                ) as subscription,
-                trio.open_nursery() as nursery,
-            ):
-                self.up = True
-                self.tried.set()
-                log.info("redis connected", pod=self._hub.pod)
-                nursery.start_soon(self._write, client)
-                nursery.start_soon(self._tidy)
-                async for message in subscription:
-                    self._read(message["data"])
-        except* (RedisError, OSError) as group:
-            cause: BaseException = group
-            while isinstance(cause, BaseExceptionGroup):
-                cause = cause.exceptions[0]
-            raise Refusal(Code.TRANSPORT, f"Redis cannot be used: {cause or 'it does not answer.'}") from None
+            with trio.move_on_after(_ANSWER_SECONDS) as connecting:
+                await self._hold(connecting)
+        except* _LOST as group:  # The client can raise these when it is cancelled too, which is no failure.
+            cause = group
         finally:
             self.up = False
             self.tried.set()
@@ -86,11 +74,30 @@ class Exchange:
             self._sending = []
             for peer in list(self._peers.values()):
                 _lose(peer.abandon())
+        await trio.lowlevel.checkpoint()
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        raise Refusal(Code.TRANSPORT, f"Redis cannot be used: {str(cause) or 'The connection ended.'}")
 
-    def _client(self) -> "coredis.Redis[bytes]":
-        return coredis.Redis.from_url(
-            self._url, retry_policy=NoRetryPolicy(), connect_timeout=_ANSWER_SECONDS, stream_timeout=_ANSWER_SECONDS
-        )
+    async def _hold(self, connecting: trio.CancelScope) -> None:
+        async with (
+            coredis.Redis.from_url(self._url, retry_policy=NoRetryPolicy(), stream_timeout=_ANSWER_SECONDS) as client,
+            client.pubsub(
+                channels=[channel_of(self._hub.pod)],
+                ignore_subscribe_messages=True,
+                retry_policy=NoRetryPolicy(),
+                subscription_timeout=_ANSWER_SECONDS,
+                max_idle_seconds=2,
+            ) as subscription,
+            trio.open_nursery() as nursery,
+        ):
+            self.up, connecting.deadline = True, math.inf
+            self.tried.set()
+            log.info("redis connected", pod=self._hub.pod)
+            nursery.start_soon(self._write, client)
+            nursery.start_soon(self._tidy)
+            async for message in subscription:
+                self._read(message["data"])
 
     def _peer(self, pod: str) -> Peer:
         return self._peers.get(pod) or self._peers.setdefault(pod, Peer(self._hub.pod, pod, wall_ms()))
@@ -125,11 +132,11 @@ class Exchange:
             await trio.sleep(1)
             self._refused = 0
             for pod, peer in list(self._peers.items()):
-                quiet = wall_ms() - peer.moved_at
-                if quiet > _SILENCE_MS and peer.blocked:
+                now = wall_ms()
+                if peer.blocked and now - peer.sent_at > _SILENCE_MS:
                     _lose(peer.abandon())
-                elif quiet > 6 * PACKET_MS and not peer.queued_bytes:  # Its packets have all expired by now.
-                    del self._peers[pod]
+                elif now - max(peer.sent_at, peer.heard_at) > 6 * PACKET_MS and not peer.queued_bytes:
+                    del self._peers[pod]  # Its packets have all expired, so none can be repeated.
 
 
 def channel_of(pod: str) -> str:
@@ -142,7 +149,7 @@ def _lose(letters: Iterable[Posted]) -> None:
             posted.on_lost()
 
 
-def _checked(url: str) -> str:
+def checked_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         sound = parts.path if parts.scheme == "unix" else parts.hostname and parts.port != 0

@@ -23,16 +23,19 @@ _UPDATES_AT_ONCE = 8
 
 
 async def follow_folder(hub: Hub) -> None:
-    keys = hub.keys
+    """Waits only for the links that were open at a change, so that no device can hold it up by reconnecting."""
+    keys, serial = hub.keys, 0
+    behind: list[Link] = []
     while True:
         announced = hub.signals.upcoming(TOPIC)
         keys.reload()
-        while any(link.key_serial < keys.file.serial for link in hub.bridge.links.values()):
-            await trio.sleep(0.02)
-        if keys.in_force != keys.file.serial:
-            keys.in_force = keys.file.serial
+        if serial != keys.file.serial:
+            serial, behind = keys.file.serial, list(hub.bridge.links.values())
+        behind = [link for link in behind if link.key_serial < serial and not link.wire.ended]
+        if not behind and keys.in_force != serial:
+            keys.in_force = serial
             keys.spread.fire()
-        with trio.move_on_after(_LOOK_SECONDS):
+        with trio.move_on_after(0.02 if behind else _LOOK_SECONDS):
             await announced.wait()
 
 

@@ -81,8 +81,7 @@ class Peer:
         self._parts: list[bytes] = []
         self._next_part = (0, 0)
         self.queued_bytes = 0
-        self.moved_at = now
-        """When a packet last went either way."""
+        self.sent_at = self.heard_at = now
         self.part_at = 0
         """When a part of a long letter last came."""
 
@@ -119,14 +118,14 @@ class Peer:
         self.queued_bytes -= size
         self._unheard.append((serial, size + _OVERHEAD_BYTES))
         self._unheard_bytes += size + _OVERHEAD_BYTES
-        self._owed_bytes, self.moved_at = 0, now
+        self._owed_bytes, self.sent_at = 0, now
         return Packet(self._own, self._other, serial, now, self._heard, letters, part), finished
 
     def unpack(self, packet: Packet, now: int) -> list[bytes]:
         """The letters that the packet finishes."""
         if packet.serial <= self._heard:
             raise Refusal(Code.PROTOCOL, "The packet has come before.")
-        self._heard, self.moved_at = packet.serial, now
+        self._heard, self.heard_at = packet.serial, now
         while self._unheard and self._unheard[0][0] <= packet.heard:
             self._unheard_bytes -= self._unheard.popleft()[1]
         self._owed_bytes += _OVERHEAD_BYTES + sum(map(len, packet.letters))
