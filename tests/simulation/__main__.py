@@ -1,0 +1,47 @@
+"""Runs or replays seeds of the simulation."""
+
+import argparse
+import sys
+import time
+import traceback
+from collections import Counter
+from contextlib import ExitStack, closing
+
+from tests.simulation.database import Server
+from tests.simulation.faults import FAULTS
+from tests.simulation.workload import how_to_replay, simulate
+from tests.support.postgres import running_postgres
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.simulation", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--runs", type=int, default=1, help="how many seeds")
+    parser.add_argument("--trace", action="store_true", help="print every step, fault and call")
+    parser.add_argument("--database", help="the DSN of an empty database; without one, it starts a server")
+    options = parser.parse_args()
+    hit, writes, failed, began = Counter(), Counter(), 0, time.monotonic()
+    with ExitStack() as stack:
+        dsn = options.database or stack.enter_context(running_postgres()).new_database()
+        server = stack.enter_context(closing(Server(dsn)))
+        for seed in range(options.seed, options.seed + options.runs):
+            try:
+                world = simulate(server, seed)
+            except Exception:
+                traceback.print_exc()
+                failed += 1
+                continue
+            hit.update(world.faults.hit)
+            writes.update(call.state for call in world.history.calls.values() if call.write)
+            if options.trace:
+                print(*world.faults.trace, *world.history.calls.values(), sep="\n")
+            if world.violations:
+                failed += 1
+                print(*world.violations, how_to_replay(seed), sep="\n", flush=True)
+    print(f"{options.runs} seeds in {time.monotonic() - began:.0f} s, of which {failed} failed")
+    print(f"{hit.total()} faults, of {len(hit)} of the {len(FAULTS)} kinds")
+    print(f"{writes.total()} writes:", ", ".join(f"{count} {state}" for state, count in writes.most_common()))
+    return bool(failed)
+
+
+sys.exit(main())
