@@ -38,6 +38,8 @@ class Device(msgspec.Struct, frozen=True):
     pod: str | None
     link: str | None
     leased: bool
+    seen: str | None
+    """When a link last connected or renewed its lease."""
 
     @property
     def online(self) -> bool:

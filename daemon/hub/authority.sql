@@ -1,6 +1,6 @@
 -- name: device
 SELECT d.id, d.owner, d.name, d.generation, d.revoked, d.suspended, d.owner_commands, d.serial, d.pod, d.link,
-       d.lease_until > now() AS leased
+       d.lease_until > now() AS leased, d.seen_at::text AS seen
 FROM devices d WHERE d.id = %(device)s
 
 -- name: connections

@@ -3,10 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import trio
+
 from gatepost.daemon.actors.supervisor import Backoff
 from gatepost.protocol.errors import Code, Refusal
 
-from .database import Executor, load_queries
+from .database import DatabaseLost, Executor, load_queries
 from .hub import Hub
 from .sweeper import close_orphans
 
@@ -38,7 +40,19 @@ async def changing(hub: Hub, device: str, *, narrows: bool = True) -> AsyncItera
         yield tx
     hub.signals.fire(f"device:{device}")
     if narrows:
-        await close_orphans(hub)
-        pause = Backoff(0.002, 0.25)
-        while await hub.db.row(SQL.in_force, device=device, serial=serial) != (True,):
-            await pause.sleep()
+        await _await_force(hub, device, serial)
+
+
+async def _await_force(hub: Hub, device: str, serial: int) -> None:
+    """Outwaits a short outage: the change has committed, so its command cannot simply be given again."""
+    pause, patience = Backoff(0.002, 0.25), trio.current_time() + hub.settings.lease_seconds
+    while True:
+        try:
+            await close_orphans(hub)
+            while await hub.db.row(SQL.in_force, device=device, serial=serial) != (True,):
+                await pause.sleep()
+            return
+        except DatabaseLost as lost:
+            if trio.current_time() > patience:
+                raise Refusal(lost.code, f"The change was recorded, but not confirmed. {lost.message}") from None
+        await pause.sleep()

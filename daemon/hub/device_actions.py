@@ -91,7 +91,7 @@ async def complete_action(link: Link, request: PresentCompletion) -> None:
             raise Refusal(Code.CONFLICT, "The completion is not that of a claimed action, as it was requested.", _AGAIN)
         rows = await tx.rows(AUTHORITY_SQL.connections, device=device.id)
         known = [msgspec.json.decode(report, type=Connection) for report, _ in rows]
-        await store_catalogue(tx, device.id, [*(old for old in known if old.name != new.name), new])
+        await store_catalogue(tx, link, [*(old for old in known if old.name != new.name), new])
         await tx.run(SQL.complete, id=action.id)
 
 

@@ -40,7 +40,7 @@ async def renew_lease(link: Link, request: RenewLease) -> Signed:
     if renewed != (True,):
         await link.sync_fence()
     if renewed is None:
-        raise Refusal(Code.LEASE_FAILED, "This link no longer holds the device.")
+        raise _superseded()
     return link.grant(proof.nonce)
 
 
@@ -51,17 +51,18 @@ async def publish_catalogue(link: Link, request: PublishCatalogue) -> None:
         raise Refusal(Code.LEASE_FAILED, "The catalogue is not the one that the lease was given for.")
     async with hub.db.transaction() as tx:
         await advance_serial(tx, device.id)
-        if not link.connected and not await tx.run(
-            LINK_SQL.connect,
-            device=device.id,
-            generation=device.generation,
-            pod=hub.pod,
-            link=link.nonce,
-            version=link.app_version,
-            seconds=hub.settings.lease_seconds,
-        ):
-            raise Refusal(Code.DEVICE_REVOKED)
-        await store_catalogue(tx, device.id, request.connections)
+        if not link.connected:
+            await tx.run(
+                LINK_SQL.connect,
+                device=device.id,
+                generation=device.generation,
+                seen=device.seen,
+                pod=hub.pod,
+                link=link.nonce,
+                version=link.app_version,
+                seconds=hub.settings.lease_seconds,
+            )
+        await store_catalogue(tx, link, request.connections)
     link.catalogue = digest
     if not link.connected:
         link.connected, hub.bridge.links[device.id] = True, link
@@ -70,8 +71,10 @@ async def publish_catalogue(link: Link, request: PublishCatalogue) -> None:
     hub.signals.fire(f"device:{device.id}")
 
 
-async def store_catalogue(tx: Executor, device: str, connections: Sequence[Connection]) -> None:
-    """In a transaction that has advanced the device's serial."""
+async def store_catalogue(tx: Executor, link: Link, connections: Sequence[Connection]) -> None:
+    """In a transaction that has advanced the device's serial. A stalled pod can get here after the device has moved."""
+    if not await tx.run(LINK_SQL.holds, device=(device := link.device.id), link=link.nonce):
+        raise _superseded()
     rows = {c.id: {"id": c.id, "name": c.name, "report": to_json(c).decode()} for c in connections}
     await tx.run(SQL.store_connections, device=device, connections=to_json(list(rows.values())))
     accepted = (tool.accepted for connection in connections for tool in connection.tools if tool.accepted)
@@ -100,3 +103,7 @@ async def spend_gesture(link: Link, signed: Signed, order: Order) -> GestureTick
     if (await link.hub.authorities.load(link.device.id)).device.generation != link.device.generation:
         raise Refusal(Code.DEVICE_REVOKED)
     return ticket
+
+
+def _superseded() -> Refusal:
+    return Refusal(Code.LEASE_FAILED, "This link no longer holds the device.")

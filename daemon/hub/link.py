@@ -50,6 +50,8 @@ class Link:
         self.connected = False
         """The device's row names this link, which it does from the first catalogue on."""
         self.sent: dict[str, Sent] = {}
+        self.unanswered = False
+        """The hub gave up on a call that may still be on its way along this link."""
         self.gestures: dict[str, int] = {}
         self._ticket = ticket
         self._epoch = wall_ms() - steady_ms()
@@ -174,7 +176,7 @@ class Link:
         if hub.bridge.links.get(self.device.id) is self:
             del hub.bridge.links[self.device.id]
         # The lease must outlast the link only while the runner could still start something that was sent on it.
-        idle = self.wire.parted or not self.sent
+        idle = self.wire.parted or not (self.sent or self.unanswered)
         for call in list(self.sent):
             await hub.settlement.send(Settle(Move.interrupt(call, "The link to the device was lost.")))
         with suppress(DatabaseLost):  # The lease then lapses by itself.

@@ -5,7 +5,7 @@ WHERE c.state = 'awaiting_approval' AND (t.revoked OR c.due_at <= now())
 
 -- name: overdue
 -- The runner reports a missed deadline itself, so the hub allows it a moment first.
-SELECT c.id, c.link IS NOT NULL, c.due_at <= now()
+SELECT c.id, c.device, c.link IS NOT NULL, c.due_at <= now()
 FROM calls c JOIN devices d ON d.id = c.device
 WHERE c.state = 'in_flight' AND (
     c.due_at <= now() - interval '2 seconds'

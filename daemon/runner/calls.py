@@ -147,6 +147,8 @@ class Calls:
         link, call = running.link, running.call
         if running.withdrawn or link.now() >= call.capability.deadline:
             raise _too_late(running)
+        if link.wire.ended:  # Once it hears a goodbye, the hub no longer waits for the lease to lapse.
+            raise Refusal(Code.LEASE_FAILED, "The device had lost its link.", "Call again.")
         if self._runner.plugins.find(provider.connection.id) is not provider:
             raise Refusal(Code.FENCED, "The call did not run, because its connection is gone.")
         return link.fence.check(

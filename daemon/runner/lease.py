@@ -149,11 +149,13 @@ class Lease:
                 log.info("link open", hub=link.trust.hub, device=runner.name)
                 self.changed.fire()
                 runner.plugins.online()
+                at_hub: tuple[Connection, ...] | None = catalogue
                 while True:
                     try:
-                        if (current := runner.plugins.catalogue()) != catalogue:
+                        if (current := runner.plugins.catalogue()) != at_hub:
+                            at_hub = None  # A refusal leaves it unknown which one the hub has.
                             await link.wire.order(Order.of(PublishCatalogue(current)))
-                            catalogue, proof = current, msgspec.structs.replace(proof, catalogue=digest_of(current))
+                            at_hub, proof = current, msgspec.structs.replace(proof, catalogue=digest_of(current))
                         _release(waiters)
                         if trio.current_time() >= renew_at:
                             await self._renew(link, proof)

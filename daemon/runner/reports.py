@@ -74,6 +74,8 @@ class Reports:
     ) -> None:
         """Reports how a call on this link ended. What it says is true even if the journal cannot take it."""
         report = _sign(link, link.fence.link, call, reply, subject, salt)
+        self._sent.pop(call, None)  # A late reply replaces a doubt, whose acknowledgement must not overwrite it.
+        self._queued.pop(call, None)
         if entry:
             entry = entry._replace(phase=Phase.SETTLED, report=to_msgpack(report))
             with suppress(Refusal):
@@ -88,7 +90,7 @@ class Reports:
         try:
             entry, remembered = await self._journal.read(lambda store: (store.entry(call), store.remembers(sent_on)))
         except Refusal:
-            entry, remembered = None, False
+            return  # Its record may say anything. The hub will ask again about a write, and give up on a read.
         if call in self:
             return
         if entry:
@@ -121,7 +123,6 @@ class Reports:
         return _Unacknowledged(outcome, report, entry._replace(report=None))
 
     def _add(self, call: str, held: _Unacknowledged) -> None:
-        self._sent.pop(call, None)
         self._queued[call] = held
         self._submit()
 
