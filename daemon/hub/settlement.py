@@ -150,10 +150,9 @@ class Settlement:
                 artifacts.append({"call": move.call, "name": artifact.name, "media_type": artifact.media_type, **span})
                 blob += artifact.data
         db = self._hub.db
-        moves = to_json([settle.move for settle in batch])
-        rows = {
-            row[0]: row for row in await db.rows(SQL.move, moves=moves, blob=bytes(blob), artifacts=to_json(artifacts))
-        }
+        moves, calls = to_json([settle.move for settle in batch]), [settle.move.call for settle in batch]
+        moved = await db.rows(SQL.move, moves=moves, calls=calls, blob=bytes(blob), artifacts=to_json(artifacts))
+        rows = {row[0]: row for row in moved}
         if unmoved := [settle.move for settle in batch if settle.receipt and settle.move.call not in rows]:
-            rows |= {row[0]: row for row in await db.rows(SQL.unmoved, moves=to_json(unmoved))}
+            rows |= {row[0]: row for row in await db.rows(SQL.unmoved, moves=to_json(unmoved), calls=calls)}
         return rows

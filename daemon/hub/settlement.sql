@@ -1,6 +1,7 @@
 -- name: move
 -- Applies each move that its call's row allows, with its fact, result and artifacts. Bytes come as spans of one blob.
 -- For a session's call, the trigger `follow_move` then writes the tool message and wakes the work.
+-- `calls` repeats the moves' ids. Without it, a table of under some ten thousand rows is hashed whole for every batch.
 WITH moved AS (
     UPDATE calls c SET
         state = next_state(c.state, m.event),
@@ -16,7 +17,7 @@ WITH moved AS (
         call text, event text, evidence evidence, code text, message text, author text, note text, only_from text,
         masked boolean, bodiless boolean, device text, generation integer, link text, authority_digest text,
         body_digest text, receipt_at integer, receipt_size integer, result_size integer)
-    WHERE c.id = m.call
+    WHERE c.id = m.call AND c.id = ANY(%(calls)s::text[])
       AND next_state(c.state, m.event) IS NOT NULL
       AND c.state = coalesce(m.only_from, c.state)
       AND CASE
@@ -55,7 +56,8 @@ FROM moved
 UPDATE calls c SET reported = coalesce(c.reported, m.event)
 FROM jsonb_to_recordset(%(moves)s::jsonb) AS m (
     call text, event text, device text, generation integer, link text, authority_digest text, body_digest text)
-WHERE c.id = m.call AND c.state <> 'in_flight' AND (c.device, c.generation, c.link) = (m.device, m.generation, m.link)
+WHERE c.id = m.call AND c.id = ANY(%(calls)s::text[])
+  AND c.state <> 'in_flight' AND (c.device, c.generation, c.link) = (m.device, m.generation, m.link)
   AND (m.authority_digest IS NULL OR (c.authority_digest, c.body_digest) = (m.authority_digest, m.body_digest))
   AND EXISTS (SELECT FROM grounds_of(c)) AND (c.session IS NULL OR is_awaited(c))
 RETURNING c.id, c.state, c.write, c.kept, c.device, NULL::float8, false

@@ -11,7 +11,7 @@ USER_ONLY = {"_meta": {"gatepost": {"userOnly": True}}}
 
 @pytest.fixture(scope="session")
 def desk(tmp_path_factory, shared_hub):
-    """One device for all the tests that change nothing on it. Each has tokens of its own."""
+    """One device for all the tests that leave its plugin `fx` as it is. Each has tokens of its own."""
     with Machines(tmp_path_factory) as made:
         stack = Stack(made, shared_hub, "worker")
         (overlay := stack.files / "tools.json").write_text(json.dumps({"checkout": USER_ONLY}))

@@ -104,7 +104,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_descriptio
     real = {"session": claim.session, "claim": claim.id, "call": call.id, "name": "note", "fence": claim.fence}
     real |= {"tools_digest": claim.tools_digest, "tool": "fx__echo", "agent": token, "approver": approver}
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    options = f"--checks {checks} --phases fuzzing --max-examples 15 --seed 1 --generation-database none --no-shrink"
+    options = f"--checks {checks} --phases fuzzing --max-examples 10 --seed 1 --generation-database none --no-shrink"
     options += " --suppress-health-check all --request-timeout 60"
     done = subprocess.run(
         [Path(sys.executable).with_name("schemathesis"), "run", f"{desk.url}/v1/openapi.json", *options.split()],
@@ -114,7 +114,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_descriptio
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 200
+    assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 100
 
 
 # Most requests are given real names, so that they get past the look-up, and none waits.

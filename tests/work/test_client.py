@@ -35,6 +35,16 @@ def test_the_manuals_agent_and_plugin_run_as_printed(desk, token):
     assert (done.stdout, done.stderr) == (printed[2], "")
 
 
+def test_the_files_plugin_exports_any_file_as_an_artifact(desk, client, tmp_path):
+    (tmp_path / "scan.bin").write_bytes(data := bytes(range(256)) * 4096)
+    desk.device.cli("plugin", "add", "files", "--yes", "--builtin", "files", "--set", f"root={tmp_path}")
+    call = client.call("files__export", {"path": "scan.bin"})
+    assert client.artifact(call, "file") == data
+    desk.sql("UPDATE artifacts SET data = 'damaged' WHERE call = %s", call.id)
+    with pytest.raises(Refusal, match="not the one that the result refers to"):
+        client.artifact(call, "file")
+
+
 def test_threads_asyncio_and_trio_each_get_their_own_answers(desk, token, client):
     shared = AsyncClient(desk.url, token)
 
