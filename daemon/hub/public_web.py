@@ -40,12 +40,8 @@ def check_addresses(host: str, addresses: Sequence[str]) -> None:
 def web_url(text: str, schemes: Sequence[str]) -> httpx.URL:
     try:
         url = httpx.URL(text)
-        if (
-            url.scheme in schemes
-            and url.host
-            and " " not in text
-            and 0 < (443 if url.port is None else url.port) < 65536
-        ):
+        named = url.host and "%" not in url.host and " " not in text
+        if url.scheme in schemes and named and (url.port is None or 0 < url.port <= 0xFFFF):
             return url
     except (httpx.InvalidURL, ValueError):
         pass

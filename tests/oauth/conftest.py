@@ -3,12 +3,15 @@ from contextlib import closing
 import pytest
 
 from tests.oauth.flow import Flow, signed_in
+from tests.support.stack import Machines, Stack
 
 
-@pytest.fixture(scope="module")
-def served(module_stack):
-    module_stack.add_fixture()
-    return module_stack
+@pytest.fixture(scope="session")
+def served(tmp_path_factory, shared_hub):
+    with Machines(tmp_path_factory) as machines:
+        stack = Stack(machines, shared_hub, "oauth-owner")
+        stack.add_fixture()
+        yield stack
 
 
 @pytest.fixture

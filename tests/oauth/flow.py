@@ -8,20 +8,18 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import httpx
 
-from gatepost.protocol.requests.console import MakeSignInLink
 from gatepost.protocol.requests.devices import ListDevices
 from tests.support.agent import Agent
+from tests.support.console import Visitor, new_link
 
 REDIRECT = "https://client.invalid/callback?keep=1"
 
 
 def signed_in(stack, link=None):
     """An HTTP client with the cookie and the page key."""
-    browser = httpx.Client(base_url=stack.url, trust_env=False, verify=False, timeout=60)
-    link = link or stack.ask(MakeSignInLink())["url"]
-    answer = browser.post("/sign-in", data={"link": urlsplit(link).fragment})
-    browser.headers["Gatepost-Page-Key"] = answer.json()["page_key"]
-    return browser
+    visitor = Visitor(link or new_link(stack))
+    visitor.http.headers["Gatepost-Page-Key"] = visitor.key
+    return visitor.http
 
 
 def returned(response):

@@ -4,7 +4,7 @@ from secrets import token_hex
 
 import trio
 
-from gatepost.protocol.errors import Code, Refusal
+from gatepost.protocol.errors import Refusal
 from gatepost.protocol.requests.notices import (
     ListNoticeWebhooks,
     NoticeTrial,
@@ -17,7 +17,7 @@ from gatepost.protocol.requests.notices import (
 
 from ..caller import OWNER, Caller
 from ..database import load_queries
-from ..owner.devices import live_devices
+from ..owner.devices import live_device, live_devices
 from .courier import show
 
 SQL = load_queries(__file__)
@@ -28,9 +28,7 @@ async def set_notice_webhook(caller: Caller, request: SetNoticeWebhook) -> Notic
     from ..public_web import web_url  # These bring an HTTP client, which most hubs never need.
     from .webhook import SEAL_PURPOSE
 
-    devices = await live_devices(caller, None)
-    if not devices:
-        raise Refusal(Code.NOT_FOUND, f"The owner {caller.owner} has no device.", "Add one with `gatepost pair`.")
+    device = await live_device(caller, None) if caller.device else None
     url = web_url(request.url.strip(), ("https",) if caller.device else ("https", "http"))
     origin = f"{url.scheme}://{url.netloc.decode()}"
     format = request.format or ("slack" if url.host == "hooks.slack.com" else "ntfy")
@@ -39,12 +37,12 @@ async def set_notice_webhook(caller: Caller, request: SetNoticeWebhook) -> Notic
         id=token_hex(8),
         owner=caller.owner,
         device=caller.device,
-        generation=devices[0].generation if caller.device else None,
+        generation=device and device.generation,
         url=caller.hub.keys.seal(SEAL_PURPOSE, str(url).encode()),
         origin=origin,
         format=format,
     )
-    return NoticeWebhookView(origin, format, devices[0].name if caller.device else None, None)
+    return NoticeWebhookView(origin, format, device.name if device else None, None)
 
 
 @OWNER

@@ -1,5 +1,6 @@
 -- name: set
 -- Under a new id, so that it is told of all that stands.
+WITH known AS (INSERT INTO owners VALUES (%(owner)s) ON CONFLICT DO NOTHING)
 INSERT INTO notice_webhooks (id, owner, device, generation, url, origin, format)
 VALUES (%(id)s, %(owner)s, %(device)s, %(generation)s, %(url)s, %(origin)s, %(format)s)
 ON CONFLICT (owner, coalesce(device, '')) DO UPDATE SET
