@@ -22,7 +22,8 @@ SELECT first_id_at(at) || left(md5(n::text), 11), d.owner, d.id, 1, t.ids[1 + n 
        CASE WHEN n = %s - 10 THEN 'fx__rare' ELSE 'fx__tool_' || floor(40 * random() ^ 2) END, false, false,
        CASE WHEN dice < 0.95 THEN 'succeeded' WHEN dice < 0.98 THEN 'failed'
             WHEN dice < 0.999 THEN 'failed_before_dispatch' ELSE 'uncertain' END,
-       NULL, at, at, at, at + (3 + 60 * random() ^ 4) * interval '1 ms', repeat('a', 64), repeat('b', 64), repeat('c', 32), 'succeeded'
+       NULL, at, at, at, at + (3 + 60 * random() ^ 4) * interval '1 ms',
+       repeat('a', 64), repeat('b', 64), repeat('c', 32), 'succeeded'
 FROM (SELECT n, random() AS dice, now() - interval '1 min' - interval '30 days' * n / %s AS at
       FROM generate_series(%s::integer, 1, -1) AS n) AS history,
      devices d, (SELECT array_agg(id) AS ids FROM tokens) AS t

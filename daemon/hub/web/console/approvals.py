@@ -6,9 +6,10 @@ import trio
 from quart import Blueprint, Response, request
 
 from gatepost.protocol.digests import digest_of
+from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.requests.decisions import Approve, Deny, ListApprovals, Proposal
 from gatepost.protocol.requests.devices import ListDevices
-from gatepost.protocol.requests.history import CallView, ExportCalls
+from gatepost.protocol.requests.history import ExportCalls
 from gatepost.protocol.states import State
 
 from ...owner import decisions, devices, history
@@ -66,11 +67,15 @@ async def decide(visit: Visit, call: str) -> Response:
     form = await request.form
     await decisions.check_reach(visit.caller, call, visit.sign_in.token)
     shown = checked(Approve, id=call, digest=form.get("digest"))
-    if form["decision"] == "approve":
-        outcome = _outcome(await decisions.approve(visit.caller, shown))
-    else:
-        await decisions.deny(visit.caller, Deny(shown.id, shown.digest))
-        outcome = "Denied. It will not run."
+    match form.get("decision"):
+        case "approve":
+            call_now = await decisions.approve(visit.caller, shown)
+            outcome = _OUTCOMES.get(call_now.state, "Approved. Its outcome is uncertain.")
+        case "deny":
+            await decisions.deny(visit.caller, Deny(shown.id, shown.digest))
+            outcome = "Denied. It will not run."
+        case _:
+            raise Refusal(Code.INVALID_REQUEST, "The decision must be approve or deny.")
     return json_response({"outcome": outcome}) if wants_json() else see_other("approvals.index")
 
 
@@ -82,10 +87,6 @@ async def make_cards(calls: list[Proposal], online: set[str], full: bool = False
     return await trio.to_thread.run_sync(
         lambda: [Card(c, lay_out(c.arguments, full), lay_out(c.answers, full), c.device in online) for c in calls]
     )
-
-
-def _outcome(call: CallView) -> str:
-    return _OUTCOMES.get(call.state, "Approved. Its outcome is uncertain.")
 
 
 async def _first_of(*events: trio.Event) -> None:

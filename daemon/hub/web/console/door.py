@@ -67,8 +67,8 @@ def public(view: View, forms_leave: bool = False) -> View:
     async def guarded(**values: Any) -> Response:
         try:
             _check_site()
-            await _read_form()
-            if any("\0" in text for text in (request.path, *request.args.values(), *(await request.form).values())):
+            form = await _read_form()
+            if any("\0" in text for text in (request.path, *request.args.values(), *form.values())):
                 raise Refusal(Code.INVALID_REQUEST, "The request holds a NUL character.", "Leave it out.")
             response = await view(**values)
         except Refusal as refusal:
@@ -90,7 +90,7 @@ def signed_in(approvers: bool = False, forms_leave: bool = False) -> Callable[[V
         @wraps(view)
         async def guarded(**values: Any) -> Response:
             posted = request.method == "POST"
-            shown = (await request.form).get("page_key") or request.headers.get(KEY_HEADER)
+            shown = (await _read_form()).get("page_key", request.headers.get(KEY_HEADER))
             if shown is None and not posted and _on_loopback():
                 return page("shell.html")
             visit = await current_visit()
@@ -100,7 +100,8 @@ def signed_in(approvers: bool = False, forms_leave: bool = False) -> Callable[[V
             if visit.sign_in.approver and not approvers:
                 raise Refusal(Code.NOT_PERMITTED, "An approver's sign-in covers approvals alone.", "Ask the owner.")
             with trio.CancelScope(shield=posted):  # Quart cancels a handler whose client hangs up.
-                return await view(visit, **values)
+                response = await view(visit, **values)
+            return response  # noqa: RET504 - for mypy, a cancel scope may swallow a return
 
         return public(guarded, forms_leave)
 
@@ -124,7 +125,7 @@ def set_cookie(response: Response, secret: str) -> None:
     response.set_cookie(_cookie_name(), secret, age, secure=_secure(), httponly=True, samesite="Lax")
 
 
-def checked(kind: type[T], **fields: object) -> T:
+def checked(kind: type[T], /, **fields: object) -> T:
     """A request made from a form's or a query's text, under the same limits as at every other door."""
     try:
         return msgspec.convert({name: value for name, value in fields.items() if value}, kind, strict=False)
@@ -146,13 +147,14 @@ def _check_site() -> None:
         raise Refusal(Code.NOT_PERMITTED, "The console has another address.", f"Open {hub.url}.")
 
 
-async def _read_form() -> None:
-    """Before the sign-in is looked up, which a slow body could otherwise outlast."""
-    if request.method == "POST" and not 0 <= int(request.headers.get("Content-Length", -1)) <= LARGEST_FORM:
+async def _read_form() -> dict[str, str]:
+    """It is read before the sign-in is looked up, which a slow body could otherwise outlast."""
+    if request.method != "POST":
+        return {}
+    if not 0 <= int(request.headers.get("Content-Length", -1)) <= LARGEST_FORM:
         raise Refusal(Code.TOO_LARGE, f"A form must state its length, which is at most {LARGEST_FORM:,} bytes.")
-    if request.method != "POST" and request.mimetype:
-        raise Refusal(Code.INVALID_REQUEST, "Only a form has a body.", "Send none.")
-    await request.form
+    form: dict[str, str] = await request.form
+    return form
 
 
 def _refused(refusal: Refusal) -> Response:

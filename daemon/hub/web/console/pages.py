@@ -48,7 +48,7 @@ def _inert(value: object) -> object:
 
 def _prose(text: str) -> Markup:
     """A message or remedy, whose commands are in backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(inert_lines(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(inert_lines(text)))))
 
 
 def _when(moment: datetime) -> Markup:

@@ -6,6 +6,7 @@ from gatepost.protocol.requests.console import EndSignIn, ListSignIns
 
 from ... import sign_ins
 from .. import json_response, this_hub
+from ..rates import limit_rate
 from .door import Visit, page_key, public, set_cookie, signed_in
 from .pages import page, see_other
 
@@ -40,6 +41,7 @@ async def welcome() -> Response:
 @blueprint.post("/sign-in")
 @public
 async def sign_in() -> Response:
+    limit_rate()
     secret = await sign_ins.redeem(this_hub(), (await request.form).get("link", ""), _browser())
     response = json_response({"page_key": page_key(secret)})
     set_cookie(response, secret)

@@ -51,7 +51,8 @@ def lay_out(data: msgspec.Raw, full: bool = False) -> Layout | None:
 
 
 def unified(lines: Iterable[str]) -> list[Line]:
-    return [({"+": "added", "-": "removed", "@": "gap"}.get(line[0], "same"), _marked(line[1:])) for line in lines]
+    kinds = {"+": "added", "-": "removed", " ": "same"}
+    return [(kinds[line[0]], _marked(line[1:])) if line[0] in kinds else ("gap", line) for line in lines]
 
 
 def _fields(value: dict[str, Any], prefix: str, full: bool) -> Iterator[Field]:

@@ -14,7 +14,9 @@ function ask(url, options = {}) {
 }
 
 async function show(response) {
-  const next = parse(await response.text());
+  const text = await response.text();
+  if (!response.headers.get("Content-Type")?.startsWith("text/html")) return document.body.replaceChildren(text);
+  const next = parse(text);
   document.title = next.title;
   document.body.replaceWith(next.body);
   if (response.redirected) history.replaceState(null, "", response.url);
