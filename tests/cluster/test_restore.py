@@ -1,12 +1,18 @@
 """A restore neither replays nor revives."""
 
 import stat
+from types import SimpleNamespace
 
 import pytest
 import trio
 
+from gatepost.capabilities.keys import Purpose
+from gatepost.capabilities.tickets import Challenge, LeaseRequest
+from gatepost.daemon.clock import steady_ms, wall_ms
 from gatepost.daemon.hub.cluster.archive import Archive
 from gatepost.daemon.hub.cluster.restore import restore
+from gatepost.daemon.hub.handshake import lease
+from gatepost.daemon.hub.keys import HubKeys
 from gatepost.daemon.settings import Settings
 from gatepost.protocol.errors import Refusal
 from gatepost.protocol.requests.devices import Pair
@@ -18,7 +24,15 @@ from tests.support.owner import approve, reaches, show
 from tests.support.pods import Cluster, Redis
 from tests.support.stack import Machines, wait_until
 
-PASSING = "pairings", "sign_ins", "permissions"
+PASSING = "pairings", "sign_ins", "permissions", "oauth_grants", "notice_webhooks", "user_actions", "device_actions"
+PLANTED = """
+INSERT INTO permissions SELECT device, id, 'unhinted', 'allow', now() + '1h', '', 'me' FROM connections;
+INSERT INTO oauth_grants (id, device, generation, name, tools, client, redirect_uri, challenge, resource)
+SELECT id, device, generation, name, tools, '', '', '', '' FROM tokens WHERE name = 'granted';
+INSERT INTO notice_webhooks (id, owner, url, origin, format, due_at) VALUES ('w', 'me', '', '', 'ntfy', now() + '1h');
+INSERT INTO user_actions SELECT 'u', id, NULL, NULL, 't', '', '', 'me', now() + '1h' FROM devices;
+INSERT INTO device_actions SELECT 'a', id, generation, 'files', 'f', '', now() + '1h' FROM devices
+"""
 NUMBERS = (
     "SELECT serial, permission_revision AS revision, (SELECT max(fence) FROM work) AS fence FROM devices, connections"
 )
@@ -44,9 +58,8 @@ def story(tmp_path_factory, postgres):
         stack.ask(RotateKey())
         stack.ask(Pair(True))
         stack.cli("console")
-        it.sql(
-            "INSERT INTO permissions SELECT device, id, 'unhinted', 'allow', now() + '1h', '', 'me' FROM connections"
-        )
+        stack.token("granted")
+        it.sql(PLANTED)
         assert all(it.sql(f"SELECT 1 FROM {table}") for table in PASSING)
         it.file = it.far.folder / "hub.zip"
         it.far.cli("backup", it.file)
@@ -80,6 +93,7 @@ def test_the_backup_is_private_and_brings_back_the_history(story):
 
 def test_nothing_passing_comes_back_and_no_number_repeats(story):
     assert not any(story.sql(f"SELECT 1 FROM {table}") for table in PASSING)
+    assert story.sql("SELECT revoked FROM tokens WHERE name = 'granted'") == [{"revoked": True}]
     [numbers] = story.sql(NUMBERS)
     assert all(numbers[name] > story.numbers[name] for name in numbers)
     assert story.stack.ask(ListKeys())[0]["id"] == story.key
@@ -109,6 +123,13 @@ def test_credentials_wait_for_their_owner_and_open_writes_never_run_again(story)
     stack.ask(RevokeToken("revoked"))
     assert [found["name"] for found in stack.cli("confirm", "all", "--yes")] == ["pager"]
     assert [story.revoked.rpc("tools/list").status, story.approver.http("GET", "/v1/approvals").status] == [401, 200]
+
+
+async def test_a_challenge_from_before_the_hub_started_is_refused_though_its_nonce_is_forgotten(tmp_path):
+    hub = SimpleNamespace(keys=HubKeys(tmp_path, "stable"), url="http://localhost", started=steady_ms())
+    challenge = hub.keys.signer.sign(Purpose.CHALLENGE, Challenge("d" * 16, "0" * 32, wall_ms() - 2000))
+    with pytest.raises(Refusal, match="before this hub started"):
+        await lease(hub, LeaseRequest(challenge, challenge))
 
 
 def test_a_restore_overwrites_nothing_and_does_not_run_beside_a_hub(story, machines):
