@@ -6,6 +6,8 @@ from typing import Any
 from gatepost.protocol.codec import to_json
 from gatepost.protocol.errors import Code, Refusal
 
+from .budget import SMALL_BYTES
+
 Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
@@ -26,6 +28,9 @@ def header(scope: Scope, name: bytes) -> str | None:
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int, limit_name: str) -> bytes:
+    """Only a sender who has been authenticated may be given a limit past `SMALL_BYTES`."""
+    if limit > SMALL_BYTES:
+        scope["share"].budget = scope["commons"].agents
     declared = int(header(scope, b"content-length") or 0)
     parts, size = [], 0
     while max(declared, size) <= limit:

@@ -13,6 +13,8 @@ This stands in for hypercorn 0.18's `TCPServer` and `TaskGroup`, and reaches int
 
 A connection has a reader, a writer and the handler of its current request. Handlers only queue bytes for the writer,
 so cancelling one never tears a frame, and a response's head and body leave in one write.
+
+Each HTTP request waits its turn in the commons, and has a `share` of memory in its scope, which its body fills.
 """
 
 import math
@@ -31,7 +33,12 @@ from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.protocol.ws_stream import WSStream
 from hypercorn.trio.worker_context import WorkerContext
 
-from .asgi import Asgi, Disconnected, Scope
+from gatepost.daemon.actors.supervisor import sole_refusal
+from gatepost.protocol.errors import Refusal
+
+from .asgi import Asgi, Disconnected, Scope, Send, refuse
+from .budget import Share
+from .commons import Commons
 
 log = structlog.get_logger()
 
@@ -40,7 +47,7 @@ _Message = dict[str, Any]
 
 _GONE = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
 _SLICE = 256 << 10
-_INBOX_MESSAGES = 8
+_INBOX_MESSAGES = {"http": 2, "websocket": 8}
 _BACKLOG_BYTES = 64 << 10
 _BACKLOG_PIECES = 4096
 
@@ -86,7 +93,7 @@ class _Inbox:
     """A handler's messages. Only data waits for room; the disconnect comes after it, as often as it is asked for."""
 
     def __init__(self, scope: Scope) -> None:
-        self._sender, self._receiver = trio.open_memory_channel[_Message](_INBOX_MESSAGES)
+        self._sender, self._receiver = trio.open_memory_channel[_Message](_INBOX_MESSAGES[scope["type"]])
         self._last: _Message = {"type": f"{scope['type']}.disconnect", "code": 1006}
 
     async def put(self, message: _Message) -> None:
@@ -116,14 +123,22 @@ class _Inbox:
 
 class Connection:
     def __init__(
-        self, app: Asgi, config: Config, context: WorkerContext, state: Any, stream: Stream, patience: Patience
+        self,
+        app: Asgi,
+        config: Config,
+        context: WorkerContext,
+        state: Any,
+        commons: Commons,
+        stream: Stream,
+        patience: Patience,
     ) -> None:
-        self._app, self._stream, self._patience = app, stream, patience
+        self._app, self._commons, self._stream, self._patience = app, commons, stream, patience
         self._tcp = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
         client, server = self._tcp.socket.getpeername()[:2], self._tcp.socket.getsockname()[:2]
         ours: Any = self  # It is the protocol's task group, and spawns the app itself.
         self._http = _Http(ours, config, context, ours, state, stream is not self._tcp, client, server, self._on_event)
         self._reading = trio.CancelScope(relative_deadline=patience.head)
+        self._writing = trio.CancelScope()
         self._idle, self._in_head, self._closing = True, True, False
         self._inbox: _Inbox | None = None
         self._handlers: trio.Nursery
@@ -164,9 +179,13 @@ class Connection:
             if not self._closing:
                 await send(message)
 
+        scope["commons"] = self._commons
         try:
             try:
-                await self._app(scope, inbox.get, send_when_room)
+                if scope["type"] == "http":
+                    await self._serve_request(scope, inbox, send_when_room)
+                else:
+                    await self._app(scope, inbox.get, send_when_room)
             except* Disconnected:
                 pass
         except Exception:
@@ -176,6 +195,20 @@ class Connection:
             await send(None)
         except h11.LocalProtocolError:
             self._close()
+
+    async def _serve_request(self, scope: Scope, inbox: _Inbox, send: Send) -> None:
+        async def receive() -> _Message:
+            message = await inbox.get()
+            share.add(message.get("body", b""))
+            return message
+
+        try:
+            await self._commons.enter()
+            with Share(self._commons.strangers) as share, sole_refusal():
+                scope["share"] = share
+                await self._app(scope, receive, send)
+        except Refusal as refusal:  # Also from Quart, which reads a body in a task whose errors no handler sees.
+            await refuse(send, refusal)
 
     async def _read(self) -> None:
         try:
@@ -206,6 +239,7 @@ class Connection:
             if event.data and not self._closing:
                 self._backlog.append(event.data)
                 self._backlog_bytes += len(event.data)
+                self._count_unread()
                 self._work.unpark_all()
         elif isinstance(event, Updated):
             self._idle, self._in_head = event.idle, False
@@ -214,24 +248,30 @@ class Connection:
             self._close()
 
     async def _write(self) -> None:
-        with suppress(*_GONE, trio.TooSlowError):
+        with self._writing, suppress(*_GONE, trio.TooSlowError):
             while self._backlog or not self._closing:
                 if not self._backlog:
                     await self._work.park()
                     continue
-                data = memoryview(b"".join(self._backlog))
-                self._backlog.clear()
-                for start in range(0, len(data), _SLICE):
-                    with trio.fail_after(self._patience.stall):
-                        await self._stream.send_all(data[start : start + _SLICE])
-                self._backlog_bytes -= len(data)
-                self._room.unpark_all()
+                await self._flush()
             await self._linger()
         self._close()
         self._backlog.clear()
         self._backlog_bytes = 0
+        self._commons.unread.hold(self._writing.cancel, 0)
         self._room.unpark_all()
         await trio.aclose_forcefully(self._tcp)
+
+    async def _flush(self) -> None:
+        """A function of its own, so that an idle connection does not keep its last answer in a variable."""
+        data = memoryview(b"".join(self._backlog))
+        self._backlog.clear()
+        for start in range(0, len(data), _SLICE):
+            with trio.fail_after(self._patience.stall):
+                await self._stream.send_all(data[start : start + _SLICE])
+        self._backlog_bytes -= len(data)
+        self._count_unread()
+        self._room.unpark_all()
 
     async def _linger(self) -> None:
         """Closing with data unread resets the connection, which could cost the peer the refusal that we just sent."""
@@ -241,6 +281,10 @@ class Connection:
                 await self._tcp.send_eof()
                 while await self._tcp.receive_some(_SLICE):
                     pass
+
+    def _count_unread(self) -> None:
+        if not isinstance(self._http.stream, WSStream):  # A WebSocket queues one message here, and a link is never cut.
+            self._commons.unread.hold(self._writing.cancel, self._backlog_bytes)
 
     def _allow(self, seconds: float) -> None:
         self._reading.deadline = trio.current_time() + seconds

@@ -2,6 +2,8 @@
 
 import errno
 import logging
+import math
+import resource
 import socket
 import ssl
 import sys
@@ -20,12 +22,16 @@ from hypercorn.trio.worker_context import WorkerContext
 from gatepost.protocol.errors import Code, Refusal
 
 from .asgi import Asgi
+from .commons import Commons
 from .guard import Connection, Patience, Stream
 
 log = structlog.get_logger()
 
 _BACKLOG = 4096
 _PATIENCE = Patience()
+_MOST_DESCRIPTORS = 65_536
+_MACOS_DESCRIPTORS = 10_240  # Its OPEN_MAX. It may refuse more, even where the hard limit is infinite.
+_OWN_DESCRIPTORS = 96  # For the database, the admin socket and files.
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -48,6 +54,7 @@ async def serve_http(
     max_websocket_message: int,
     stopping: trio.Event,
     drain_seconds: float,
+    max_held_bytes: int = 128 << 20,
     patience: Patience = _PATIENCE,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
@@ -64,12 +71,19 @@ async def serve_http(
     )
     context, state = WorkerContext(None), cast(Any, {})
     connections: set[Connection] = set()
+    commons, descriptors, warned_at = Commons(max_held_bytes), _raise_descriptor_limit(), -math.inf
 
     async def serve_connection(tcp: trio.SocketStream) -> None:
+        nonlocal warned_at
         try:
+            if len(connections) >= descriptors - _OWN_DESCRIPTORS:
+                if trio.current_time() > warned_at + 60:
+                    warned_at = trio.current_time()
+                    log.warning("New connections are closed, as the limit on open files is near", limit=descriptors)
+                return
             tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
             stream: Stream = trio.SSLStream(tcp, secure, server_side=True, https_compatible=True) if secure else tcp
-            connections.add(connection := Connection(app, config, context, state, stream, patience))
+            connections.add(connection := Connection(app, config, context, state, commons, stream, patience))
             try:
                 await connection.serve()
             finally:
@@ -86,6 +100,7 @@ async def serve_http(
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(sock))
         lifespan = Lifespan(ASGIWrapper(cast(Any, app)), config, state)
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(commons.turnstile.serve)
             await nursery.start(lifespan.handle_lifespan)
             with suppress(trio.ClosedResourceError, trio.BrokenResourceError):  # An app may ignore the lifespan.
                 await lifespan.wait_for_startup()
@@ -103,6 +118,18 @@ async def serve_http(
             with suppress(trio.ClosedResourceError, trio.BrokenResourceError):
                 await lifespan.wait_for_shutdown()
             nursery.cancel_scope.cancel()
+
+
+def _raise_descriptor_limit() -> int:
+    """A shell's soft limit is often 256 or 1,024, and each device takes one."""
+    soft, hard = (
+        _MOST_DESCRIPTORS if limit == resource.RLIM_INFINITY else limit
+        for limit in resource.getrlimit(resource.RLIMIT_NOFILE)
+    )
+    wanted = min(hard, _MACOS_DESCRIPTORS if sys.platform == "darwin" else _MOST_DESCRIPTORS)
+    if soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    return max(soft, wanted)
 
 
 def _tls_context(certificate: Path, key: Path) -> ssl.SSLContext:

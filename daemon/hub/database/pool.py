@@ -1,8 +1,14 @@
-"""A bounded pool of connections, made as they are needed."""
+"""A bounded pool of connections, made as they are needed.
+
+Requests from the network are the crowd, and can take only three quarters of it. So leases, settlements and an owner's
+commands never queue behind a flood.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -11,10 +17,30 @@ import trio
 from psycopg.pq import TransactionStatus
 from psycopg.sql import Identifier
 
+from gatepost.protocol.errors import Code, Refusal
+
 from .connection import Answer, Connection, DatabaseLost
 from .queries import Query
 
 T = TypeVar("T")
+
+_LONGEST_QUEUE = 256
+
+
+@dataclass(slots=True)
+class _Visit:
+    begun: bool = False
+
+
+_visit: ContextVar[_Visit | None] = ContextVar("visit", default=None)
+
+
+def join_crowd() -> None:
+    """Makes this task and its children one request of the crowd.
+
+    Its first use of the database is refused if the queue is long. No later one is, since by then it may have acted.
+    """
+    _visit.set(_Visit())
 
 
 class Executor(ABC):
@@ -72,12 +98,13 @@ class Database(Executor):
         self._statement_seconds = statement_seconds
         self._wait_seconds = wait_seconds
         self._places = trio.Semaphore(size)
+        self._crowd_places = trio.Semaphore(size - size // 4)
         self._idle: list[Connection] = []  # A stack, so that a light load keeps to one warm backend.
         self._closed = False
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Executor]:
-        connection = await self._take()
+        connection = await self._take(visit := _visit.get())
         transaction = _Transaction(connection)
         try:
             await connection.command(b"BEGIN")
@@ -92,7 +119,7 @@ class Database(Executor):
             raise
         finally:
             transaction.over = True
-            self._give_back(connection)
+            self._give_back(connection, visit)
 
     @asynccontextmanager
     async def listen(self, *channels: str) -> AsyncIterator[AsyncIterator[tuple[str, str]]]:
@@ -110,20 +137,39 @@ class Database(Executor):
             self._idle.pop().close()
 
     async def _execute(self, query: Query, parameters: dict[str, Any]) -> Answer:
-        connection = await self._take()
+        connection = await self._take(visit := _visit.get())
         try:
             return await connection.execute(query, parameters)
         finally:
-            self._give_back(connection)
+            self._give_back(connection, visit)
 
-    async def _take(self) -> Connection:
+    async def _take(self, visit: _Visit | None) -> Connection:
+        if not visit:
+            return await self._connection()
+        first, visit.begun = not visit.begun, True
+        if first and self._crowd_places.statistics().tasks_waiting >= _LONGEST_QUEUE:
+            raise _overloaded()
         try:
-            self._places.acquire_nowait()
+            await self._acquire(self._crowd_places)
+        except DatabaseLost as lost:
+            raise (_overloaded() if first else lost) from None
+        try:
+            return await self._connection()
+        except BaseException:
+            self._crowd_places.release()
+            raise
+
+    async def _acquire(self, places: trio.Semaphore) -> None:
+        try:
+            places.acquire_nowait()
         except trio.WouldBlock:
             with trio.move_on_after(self._wait_seconds) as waiting:
-                await self._places.acquire()
+                await places.acquire()
             if waiting.cancelled_caught:
                 raise DatabaseLost(f"No connection came free within {self._wait_seconds:g} s.") from None
+
+    async def _connection(self) -> Connection:
+        await self._acquire(self._places)
         try:
             if self._closed:
                 raise DatabaseLost("The hub is stopping.")
@@ -136,12 +182,18 @@ class Database(Executor):
             self._places.release()
             raise
 
-    def _give_back(self, connection: Connection) -> None:
+    def _give_back(self, connection: Connection, visit: _Visit | None) -> None:
         if connection.reusable and not self._closed:
             self._idle.append(connection)
         else:
             connection.close()
         self._places.release()
+        if visit:
+            self._crowd_places.release()
+
+
+def _overloaded() -> Refusal:
+    return Refusal(Code.OVERLOADED, "Too many requests are waiting for the hub's database.")
 
 
 @asynccontextmanager
