@@ -1,6 +1,7 @@
 """What every daemon does around its work: logs, the lock, signals, and notices to systemd."""
 
 import fcntl
+import gc
 import json
 import logging
 import os
@@ -54,6 +55,7 @@ def run_daemon(
                 nursery.start_soon(life.obey, signals, nursery)
                 async with open_daemon(home, settings) as daemon:
                     life.daemon = daemon
+                    _tune_interpreter()
                     announce(daemon)
                     notify("READY=1")
                     await life.feed_watchdog(daemon)
@@ -73,6 +75,12 @@ def run_daemon(
                 raise first from None
             log.exception("stopping on a fault")
             raise Refusal(Code.INTERNAL, f"The {name} stopped on a fault: {first!r}") from None
+
+
+def _tune_interpreter() -> None:
+    gc.freeze()  # What start-up made lives for ever, so no collection need walk it again.
+    gc.set_threshold(20_000)  # A call's objects die by their counts. The default would collect several times a batch.
+    sys.setswitchinterval(0.001)  # A busy event loop must not keep the journal's thread waiting.
 
 
 class _Life:

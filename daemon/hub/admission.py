@@ -25,7 +25,7 @@ class Admission:
 
     async def admit(self, draft: Draft) -> bool:
         """False if the draft's authority was stale. A caller that is cancelled stops neither commit nor dispatch."""
-        admitted = Promise[bool]()
+        admitted: Promise[bool] = Promise()
         try:
             self.mailbox.offer((draft, admitted))
         except Refusal:

@@ -116,7 +116,7 @@ class Pending:
         self.typed = bool(draft.dispatch and draft.dispatch.contract and draft.dispatch.contract.checks_output)
         self.request = request
         self.repeat = False
-        self.ended = Promise[Outcome]()
+        self.ended: Promise[Outcome] = Promise()
 
     def admitted(self, hub: Hub, draft: Draft) -> Self:
         self.state, self.refusal = draft.row.state, draft.refusal
