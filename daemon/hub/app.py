@@ -68,6 +68,7 @@ async def open_hub(home: Home, settings: Settings) -> AsyncIterator[Hub]:
                                 max_websocket_message=MAX_MESSAGE_BYTES,
                                 stopping=hub.stopping,
                                 drain_seconds=settings.drain_seconds,
+                                max_held_bytes=settings.max_held_bytes,
                             )
                         )
                         await admin.start(serve_admin, home, "hub", partial(_operate, hub))
