@@ -4,7 +4,7 @@
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: up test test-systemd lint fuzz chaos bench tools pins
+.PHONY: up test test-systemd lint fuzz chaos load bench tools pins
 
 up:
 	@scripts/setup.sh run
@@ -28,6 +28,9 @@ fuzz: tools
 
 chaos: tools
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+load: tools
+	$(BIN)/python -m tests.load $(ARGS)
 
 bench: tools
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -50,8 +50,7 @@ class Relay:
             while True:
                 near, _ = self._listener.accept()
                 try:
-                    if self.refusing:
-                        raise ConnectionRefusedError
+                    self._admit(near)
                     far = socket.create_connection(self._target)
                 except OSError:
                     near.close()
@@ -60,6 +59,10 @@ class Relay:
                 for source, sink in (near, far), (far, near):
                     source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
+
+    def _admit(self, near):
+        if self.refusing:
+            raise ConnectionRefusedError
 
     def _pump(self, source, sink):
         with suppress(OSError):
@@ -70,3 +73,21 @@ class Relay:
         if source not in self._frozen:
             with suppress(OSError):
                 sink.shutdown(socket.SHUT_RDWR)
+
+
+class Proxy(Relay):
+    """An HTTP proxy whose every tunnel leads to `url`. `asked` has the host and port that each one named."""
+
+    def __init__(self, url):
+        self.asked = []
+        super().__init__(url)
+
+    def _admit(self, near):
+        super()._admit(near)
+        with near.makefile("rb") as request:
+            method, authority, _ = request.readline().decode().split()
+            while request.readline().strip():
+                pass
+        assert method == "CONNECT"
+        self.asked.append(authority)
+        near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
