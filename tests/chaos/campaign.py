@@ -17,7 +17,7 @@ from tests.chaos.faults import Faults
 from tests.simulation.history import ONE_EFFECT, History, Told
 from tests.support.agent import Agent, Result
 
-_AGENTS, _FAULTS_AT_ONCE, _TRIES, _MENDING_SECONDS = 16, 3, 8, 90
+_AGENTS, _FAULTS_AT_ONCE, _TRIES, _MENDING_SECONDS = 40, 3, 8, 90
 
 
 class Campaign:
@@ -72,7 +72,7 @@ class Campaign:
     def _request(self, device, tool):
         """True if it succeeded. A write is repeated at either pod, with or without a key, until its end is heard."""
         arguments = {"n": (n := next(self._numbers)), "seconds": random.choice([0, 0, 0, 0.02, 0.2])}
-        token, key = self.deployment.tokens[device.name]["token"], random.choice([None, str(n)])
+        token, key = random.choice(device.tokens)["token"], random.choice([None, str(n)])
         meta = {"gatepost": {"idempotencyKey": key}} if key else None
         self.history.asked[n] = device.name
         for _ in range(_TRIES if tool == "write" else 1):

@@ -58,7 +58,7 @@ class Deployment:
         shared = {"GATEPOST_DATABASE": self.dsn, "GATEPOST_REDIS": self.redis.url, "GATEPOST_KEYS": f"{folder}/keys"}
         self.hosts = [machines(env=env | shared) for _ in range(2)]
         self.pods = [pod.wait_ready() for pod in [host.spawn("hub") for host in self.hosts]]
-        self.devices, self.tokens = [machines(Device, env=env) for _ in range(3)], {}
+        self.devices = [machines(Device, env=env) for _ in range(3)]
         for device, name in zip(self.devices, ("laptop", "desktop", "server"), strict=True):
             device.name, device.balancer = name, stack.enter_context(Balancer([pod.url for pod in self.pods]))
         with ThreadPoolExecutor() as pool:
@@ -78,7 +78,11 @@ class Deployment:
         return True
 
     def new_token(self, device):
-        self.tokens[device.name] = insist(lambda: self.ask(CreateToken(f"agent{next(self._numbers)}", device.name)))
+        return insist(lambda: self.ask(CreateToken(f"agent{next(self._numbers)}", device.name)))
+
+    def new_tokens(self, device):
+        """Several, since one token's intents are made one at a time."""
+        device.tokens = [self.new_token(device) for _ in range(6)]
 
     def database_processes(self):
         """The server that this campaign started, and its backends."""
@@ -102,7 +106,7 @@ class Deployment:
         command = FromCommand((sys.executable, "-IS", str(PROVIDER), str(device.files / "ledger")))
         grants = Options(read=(str(PROVIDER),), write=(str(device.files),))
         device.ask("runner", AddPlugin("fx", command, Shell(str(device.folder), device.env["PATH"]), grants))
-        self.new_token(device)
+        self.new_tokens(device)
 
 
 def insist(attempt, done_already=None):

@@ -1,6 +1,5 @@
 """What the campaign does to its own processes. Each fault lasts a while, and mends what it broke before it returns."""
 
-import math
 import random
 import signal
 import threading
@@ -93,10 +92,10 @@ class Faults:
         device.balancer.freeze(*random.choice([(True, True), (True, False), (False, True)]))
 
     def revoke_token(self, device, seconds):
-        token = self._deployment.tokens[device.name]
+        token = device.tokens[0]
         if self._ask(RevokeToken(token["name"]), Code.NOT_FOUND):
             self._fence(device, token=token["id"])
-        self._deployment.new_token(device)
+        device.tokens = [*device.tokens[1:], self._deployment.new_token(device)]
 
     def revoke_permission(self, device, seconds):
         began = time.time()
@@ -120,11 +119,13 @@ class Faults:
     def revoke_device(self, device, seconds):
         deployment = self._deployment
         self._ask(RevokeDevice(device.name))
-        self._fence(device, token=deployment.tokens[device.name]["id"])
-        self._history.harm(device.name, time.time(), math.inf)  # No receipt that it still holds will be taken.
+        self._fence(device, before=time.time())
+        self._history.harm(
+            device.name, time.time(), 4 * DEADLINE_SECONDS
+        )  # No receipt that it still holds will be taken.
         while not insist(lambda: deployment.enrol(device), Code.CONFLICT):
             self._ask(RevokeDevice(device.name))
-        deployment.new_token(device)
+        deployment.new_tokens(device)
 
     def _ask(self, request, done_already=None):
         return insist(lambda: self._deployment.ask(request), done_already)
