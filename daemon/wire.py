@@ -80,6 +80,11 @@ class Wire:
         """No frame that is yet to be delivered began to arrive before this."""
         return min((stream.began for stream in self._incoming.values()), default=self._clock())
 
+    @property
+    def queued_bytes(self) -> int:
+        """Of the long frames that have yet to leave."""
+        return sum(len(stream.data) for queue in (self._turns, self._waiting) for stream in queue)
+
     def post(self, frame: AnyFrame) -> None:
         """Queues a frame. It is lost if the wire closes first."""
         backlog = len(self._small) + len(self._turns) + len(self._waiting)
@@ -169,7 +174,9 @@ class Wire:
 
     def _join(self, chunk: Chunk, now: int) -> tuple[AnyFrame | None, int]:
         if chunk.size > self._max_frame_bytes:
-            raise Refusal(Code.TOO_LARGE, f"A frame on the link is longer than {self._max_frame_bytes} bytes.")
+            why = f"A frame on the link is longer than the {self._max_frame_bytes} bytes that its receiver allows."
+            remedy = "Give hub and runner the same max_argument_bytes, max_result_bytes and max_webhook_bytes."
+            raise Refusal(Code.TOO_LARGE, why, remedy)
         stream = self._incoming.setdefault(chunk.stream, _Incoming(chunk.size, now))
         stream.parts.append(chunk.data)
         stream.held += len(chunk.data)

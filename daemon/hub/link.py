@@ -20,6 +20,7 @@ from gatepost.protocol.frames import AnyFrame, Call, Progress, RaiseFence, Repor
 from gatepost.protocol.orders import Order
 
 from .authority import Device, Snapshot
+from .budget import SMALL_BYTES
 from .cluster.key_spread import push_keys
 from .database import DatabaseLost, load_queries
 from .drafts import Dispatch
@@ -77,6 +78,10 @@ class Link:
     def reserve(self, dispatch: Dispatch) -> str:
         if len(self.sent) >= (limit := self.hub.settings.max_in_flight):
             raise Refusal(Code.OVERLOADED, f"The device has max_in_flight ({limit}) calls under way already.")
+        if len(dispatch.body) > SMALL_BYTES and self.wire.queued_bytes:  # Their callers may have left by now.
+            limit = self.hub.settings.max_held_bytes
+            if sum(link.wire.queued_bytes for link in self.hub.bridge.links.values()) > limit:
+                raise Refusal(Code.OVERLOADED, f"Calls that wait for slow links take all of max_held_bytes ({limit}).")
         self.sent[dispatch.call] = Sent(dispatch.kept, dispatch.contract, trio.current_time() + dispatch.seconds)
         return self.nonce
 

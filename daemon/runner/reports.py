@@ -93,10 +93,10 @@ class Reports:
             return  # Its record may say anything. The hub will ask again about a write, and give up on a read.
         if call in self:
             return
-        if entry:
+        if entry and not entry.folded:
             self._add(call, self._recover(link, entry))
             return
-        if not remembered and sent_on != link.fence.link:
+        if entry or (not remembered and sent_on != link.fence.link):
             otherwise = Reply(Event.INTERRUPTED, Code.UNCERTAIN, "The device's journal does not go back that far.")
         self._add(call, _Unacknowledged(otherwise.outcome, _sign(link, sent_on, call, otherwise, None, ""), None))
 

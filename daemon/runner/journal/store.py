@@ -1,5 +1,10 @@
-"""The journal on disk: SQLite, in a private folder that must stay the one that was opened."""
+"""The journal on disk: SQLite, in a private folder that must stay the one that was opened.
 
+A hub that was restored from a backup asks again about writes that it had acknowledged. The latest keep their receipts
+for that. Each older one is folded into a mark of a few bytes, which only stops its absence from meaning anything.
+"""
+
+import hashlib
 import os
 import sqlite3
 import stat
@@ -11,16 +16,20 @@ from typing import NamedTuple, Protocol
 
 from gatepost.daemon.home import private_folder
 from gatepost.protocol.errors import Code, Refusal
+from gatepost.protocol.states import Phase
 
 _FORMAT = 1
 _REMEMBERED_DAYS = 30
+_KEPT_RECEIPTS = 2000
+_FOLD_EVERY = 100
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE calls (
         call TEXT PRIMARY KEY, link TEXT NOT NULL, write INTEGER NOT NULL, phase TEXT NOT NULL,
         subject BLOB, report BLOB, acknowledged INTEGER NOT NULL
     );
-    CREATE TABLE links (link TEXT PRIMARY KEY, ended_at REAL);
+    CREATE TABLE links (number INTEGER PRIMARY KEY, link TEXT NOT NULL UNIQUE, ended_at REAL);
+    CREATE TABLE folded (mark INTEGER PRIMARY KEY, link INTEGER NOT NULL);
     CREATE TABLE events (key TEXT PRIMARY KEY, event BLOB NOT NULL);
     PRAGMA user_version = {_FORMAT};
     COMMIT;
@@ -35,6 +44,11 @@ class Entry(NamedTuple):
     subject: bytes | None
     report: bytes | None = None
     acknowledged: bool = False
+
+    @property
+    def folded(self) -> bool:
+        """All that is still known of this write is that it came."""
+        return self.acknowledged and self.report is None
 
 
 @dataclass(slots=True)
@@ -65,6 +79,7 @@ class SqliteStore:
         self.failure: Refusal | None = None
         self._paths = os.fspath(folder), os.fspath(folder / "journal.sqlite")
         self._flushing = True
+        self._unfolded = 0
         with self._guarded():
             if folder.is_symlink():
                 raise Refusal(Code.JOURNAL_UNAVAILABLE, "The journal's folder is a symbolic link.")
@@ -100,7 +115,11 @@ class SqliteStore:
     def entry(self, call: str) -> Entry | None:
         with self._guarded():
             row = self._db.execute("SELECT * FROM calls WHERE call = ?", (call,)).fetchone()
-        return Entry(*row) if row else None
+            if row:
+                return Entry(*row)
+            folded = "SELECT links.link FROM folded JOIN links ON number = folded.link WHERE mark = ?"
+            row = self._db.execute(folded, (_mark(call),)).fetchone()
+        return Entry(call, row[0], True, Phase.SETTLED, None, None, True) if row else None
 
     def unacknowledged(self) -> list[Entry]:
         with self._guarded():
@@ -134,14 +153,28 @@ class SqliteStore:
             run("DELETE FROM events WHERE key = ?", [(key,) for key, event in changes.events.items() if not event])
         if changes.link:
             self._begin_link(changes.link)
+        self._unfolded += sum(entry.acknowledged for entry in kept)
+        if changes.link or self._unfolded >= _FOLD_EVERY:
+            self._fold()
+
+    def _fold(self) -> None:
+        old = self._db.execute(
+            "SELECT call, number FROM calls CROSS JOIN links USING (link) WHERE acknowledged"
+            " ORDER BY calls.rowid DESC LIMIT -1 OFFSET ?",
+            (_KEPT_RECEIPTS,),
+        ).fetchall()
+        self._db.executemany("REPLACE INTO folded VALUES (?, ?)", [(_mark(call), link) for call, link in old])
+        self._db.executemany("DELETE FROM calls WHERE call = ?", [(call,) for call, _ in old])
+        self._unfolded = 0
 
     def _begin_link(self, link: str) -> None:
         """A link and its writes are forgotten together: a write's absence means something only while both are known."""
         run = self._db.execute
         run("UPDATE links SET ended_at = julianday() WHERE ended_at IS NULL")
-        run("INSERT OR IGNORE INTO links VALUES (?, NULL)", (link,))
+        run("INSERT OR IGNORE INTO links (link) VALUES (?)", (link,))
         if run("DELETE FROM links WHERE ended_at < julianday() - ?", (_REMEMBERED_DAYS,)).rowcount:
             run("DELETE FROM calls WHERE acknowledged AND link NOT IN (SELECT link FROM links)")
+            run("DELETE FROM folded WHERE link NOT IN (SELECT number FROM links)")
         run("PRAGMA incremental_vacuum").fetchall()
 
     def _find(self) -> tuple[int, ...]:
@@ -162,3 +195,8 @@ class SqliteStore:
             if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_FULL:
                 self.failure = failure
             raise failure from None
+
+
+def _mark(call: str) -> int:
+    """Two calls that shared a mark would only leave one of them in doubt."""
+    return int.from_bytes(hashlib.blake2b(call.encode(), digest_size=8).digest(), signed=True)
