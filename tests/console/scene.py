@@ -19,8 +19,8 @@ def state_of(stack, call):
     return stack.ask(ShowCall(call))["state"]
 
 
-def uncertain_write(stack, agent, value="lost"):
-    call = waiting_write(stack, agent, value=value, state="unknown")
+def uncertain_write(stack, agent, value="lost", tool="fx__write"):
+    call = waiting_write(stack, agent, tool, value=value, state="unknown")
     stack.ask(Approve(call.id, call.digest))
     wait_until(lambda: state_of(stack, call.id) == "uncertain")
     return call.id

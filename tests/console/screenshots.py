@@ -17,6 +17,7 @@ CONFIG = "[server]\nport = 8080\nworkers = 2\ntimeout = 30"
 def furnish(stack):
     """Gives the pages that its calls and events have."""
     stack.add_fixture()
+    stack.add_fixture("database")
     (stack.files / "server.toml").write_text(CONFIG)
     stack.device.cli("plugin", "add", "files", "--builtin", "files", "--set", f"root={stack.files}", "--yes")
     stack.add_device("build-box").runner.stop()
@@ -32,7 +33,7 @@ def furnish(stack):
     done = waiting_write(stack, agent, "files__write", path="notes.md", content="# Notes\n\nShip on Friday.\n")
     stack.ask(Approve(done.id, done.digest))
     stack.ask(Deny(waiting_write(stack, agent, value="no").id))
-    uncertain = uncertain_write(stack, agent)
+    uncertain = uncertain_write(stack, agent, tool="database__write")
     new = CONFIG.replace("workers = 2", "workers = 8\nmax_requests = 10000")
     waiting_write(stack, agent, "files__edit", path="server.toml", old=CONFIG, new=new)
     return agent, {"done": f"/calls/{done.id}", "uncertain": f"/calls/{uncertain}", "event": "/events/1"}
@@ -65,6 +66,13 @@ def main(folder):
             stack, agent, value="pay \u202egpj.exe\n\x1b[2J<b>", amount=2**70, note=" " * 9000 + "rm -rf"
         )
         shoot("odd-approval", f"/calls/{odd.id}")
+        for width, page in tabs.items():
+            page.goto("/tokens")
+            page.get_by_label("Agent's name").fill(width)
+            page.get_by_role("button", name="Make the token").click()
+            page.locator(".issued").wait_for()
+            page.get_by_text("Revoke", exact=True).first.click()
+            page.screenshot(path=folder / f"issued-{width}.png")
 
 
 if __name__ == "__main__":

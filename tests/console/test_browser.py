@@ -64,7 +64,8 @@ def test_approvals_come_and_go_live_and_no_button_moves(page, stack):
 
     approve.click()
     expect(card_of(page, second).locator("output")).to_contain_text("Approved.")
-    button(card_of(page, third), "Deny").press("Enter")
+    expect(deny := button(card_of(page, third), "Deny")).to_be_enabled()
+    deny.press("Enter")
     expect(card_of(page, third).locator("output")).to_have_text("Denied. It will not run.")
     wait_until(lambda: state_of(stack, second.id) == "succeeded")
     assert [entry["arguments"] for entry in stack.ledger("write")] == [{"value": 2**64 + 1}]

@@ -2,8 +2,10 @@
 
 import html
 import re
+from contextlib import closing
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 import trio
 
@@ -11,8 +13,10 @@ from gatepost.daemon.hub.database import open_database
 from gatepost.daemon.hub.tallies import advance
 from gatepost.daemon.hub.web.console.calls import SEARCH_DEPTH
 from gatepost.protocol.requests.console import MakeSignInLink
+from gatepost.protocol.requests.decisions import Deny
+from tests.console.scene import waiting_write
 from tests.support.console import Visitor
-from tests.support.stack import wait_until
+from tests.support.stack import PATIENCE, wait_until
 
 CALLS = SEARCH_DEPTH + 200
 
@@ -79,3 +83,20 @@ def test_searches_miss_nothing_and_the_chart_counts_each_call_once(history):
     trio.run(tally_on_two_pods)
     wait_until(lambda: not history.sql("SELECT call FROM untallied"))
     assert sums(visitor)[0] == expected | {"stopped": 1}
+
+
+def test_the_owners_topic_is_announced_as_a_call_starts_and_stops_waiting(module_stack):
+    """The page also looks every few seconds, which would hide a lost trigger from the browser's tests."""
+    stack = module_stack
+    stack.add_fixture()
+    with psycopg.connect(stack.host.env["GATEPOST_DATABASE"], autocommit=True) as connection:
+        connection.execute("LISTEN gatepost")
+
+        def announced():
+            with closing(connection.notifies(timeout=PATIENCE)) as notices:
+                return any(notice.payload == f"attention:{stack.owner}" for notice in notices)
+
+        call = waiting_write(stack, stack.agent(), value=1)
+        assert announced()
+        stack.ask(Deny(call.id))
+        assert announced()

@@ -133,7 +133,7 @@ def test_an_outsider_sees_and_does_nothing(world, unchanged, who):
 
 def test_the_chart_counts_nothing_of_another_device(world):
     def counted(visitor):
-        return int(re.search(r"<dt>Calls</dt><dd>(\d+)", visitor.get("/calls").text)[1])
+        return int(re.search(r"<dt>Calls</dt><dd>(\d+)", visitor.get("/calls?grain=day").text)[1])
 
     assert counted(Visitor(new_link(world.stack))) > 0 == counted(Visitor(new_link(world.stack, device=world.other)))
 

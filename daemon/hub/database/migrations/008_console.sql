@@ -27,8 +27,8 @@ BEGIN
     PERFORM pg_notify('gatepost', 'attention:' || owner) FROM calls WHERE id = NEW.call AND state = 'awaiting_approval';
     RETURN NULL;
 END $$;
-CREATE TRIGGER announce_intent AFTER INSERT ON bodies FOR EACH ROW WHEN (NEW.intent IS NOT NULL)
-    EXECUTE FUNCTION announce_intent();
+CREATE CONSTRAINT TRIGGER announce_intent AFTER INSERT ON bodies INITIALLY DEFERRED -- The call's row comes later.
+    FOR EACH ROW WHEN (NEW.intent IS NOT NULL) EXECUTE FUNCTION announce_intent();
 
 CREATE OR REPLACE FUNCTION announce_call() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

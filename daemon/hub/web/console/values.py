@@ -3,6 +3,7 @@
 Every field appears. Text is shown whole, or else falls back to a JSON excerpt, which announces what it leaves out.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from itertools import groupby
@@ -92,7 +93,9 @@ def _json(label: str, value: object, full: bool) -> Field:
 
 
 def _diff(old: list[str], new: list[str]) -> Iterator[Line]:
-    for tag, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+    counts = Counter(new)
+    matcher = SequenceMatcher(lambda line: counts[line] > 2, old, new)  # Matching on repeated lines takes cubic time.
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         yield from (("same" if tag == "equal" else "removed", _marked(line)) for line in old[old_start:old_end])
         if tag != "equal":
             yield from (("added", _marked(line)) for line in new[new_start:new_end])
