@@ -1,5 +1,6 @@
 """What every daemon does around its work: logs, the lock, signals, and notices to systemd."""
 
+import ctypes
 import fcntl
 import gc
 import json
@@ -26,6 +27,8 @@ from .service.notify import notify, watchdog_interval
 from .settings import Settings
 
 log = structlog.get_logger()
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Running(Protocol):
@@ -81,6 +84,10 @@ def _tune_interpreter() -> None:
     gc.freeze()  # What start-up made lives for ever, so no collection need walk it again.
     gc.set_threshold(20_000)  # A call's objects die by their counts. The default would collect several times a batch.
     sys.setswitchinterval(0.001)  # A busy event loop must not keep the journal's thread waiting.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        # glibc would give each megabyte buffer back to the kernel, and fault it in again for the next copy.
+        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 16 << 20)
 
 
 class _Life:

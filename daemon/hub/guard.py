@@ -18,10 +18,12 @@ Each HTTP request waits its turn in the commons, and has a `share` of memory in 
 """
 
 import math
+import os
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import h11
 import structlog
@@ -92,33 +94,41 @@ class _Http(H11Protocol):
 class _Inbox:
     """A handler's messages. Only data waits for room; the disconnect comes after it, as often as it is asked for."""
 
+    __slots__ = ("_changed", "_closed", "_last", "_messages", "_room")
+
     def __init__(self, scope: Scope) -> None:
-        self._sender, self._receiver = trio.open_memory_channel[_Message](_INBOX_MESSAGES[scope["type"]])
+        self._messages: deque[_Message] = deque()
+        self._room = _INBOX_MESSAGES[scope["type"]]
+        self._changed = trio.lowlevel.ParkingLot()
+        self._closed = False
         self._last: _Message = {"type": f"{scope['type']}.disconnect", "code": 1006}
 
     async def put(self, message: _Message) -> None:
         if message["type"] == self._last["type"]:
             self._last = message
             self.close()
-            return
-        with suppress(trio.ClosedResourceError):
-            try:
-                self._sender.send_nowait(message)
-            except trio.WouldBlock:
-                await self._sender.send(message)
+        while len(self._messages) >= self._room and not self._closed:
+            await self._changed.park()
+        if not self._closed:
+            self._messages.append(message)
+            self._wake()
 
     async def get(self) -> _Message:
-        try:
-            return self._receiver.receive_nowait()
-        except trio.EndOfChannel:
+        while not self._messages and not self._closed:
+            await self._changed.park()
+        if not self._messages:
             await trio.lowlevel.checkpoint()
-        except trio.WouldBlock:
-            with suppress(trio.EndOfChannel):
-                return await self._receiver.receive()
-        return self._last
+            return self._last
+        self._wake()
+        return self._messages.popleft()
 
     def close(self) -> None:
-        self._sender.close()
+        self._closed = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._changed:
+            self._changed.unpark_all()
 
 
 class Connection:
@@ -213,13 +223,13 @@ class Connection:
     async def _read(self) -> None:
         try:
             with self._reading:
-                while data := await self._stream.receive_some(_SLICE):
+                while data := await self._receive():
                     if not self._idle:
                         self._allow(math.inf)
                     elif not self._in_head:
                         self._in_head = True
                         self._allow(self._patience.head)
-                    await self._http.handle(RawData(cast(bytes, data)))
+                    await self._http.handle(RawData(data))
                     if self._http.spent:
                         break
                     while len(self._backlog) > _BACKLOG_PIECES:  # It sends pings and reads no pongs.
@@ -234,13 +244,25 @@ class Connection:
             log.warning("A connection sent what cannot be parsed", cause=type(error).__name__)
         self._close()
 
+    async def _receive(self) -> bytes:
+        """Plain TCP waits first. trio would try first, which between two requests always fails."""
+        if self._stream is not self._tcp:
+            return bytes(await self._stream.receive_some(_SLICE))
+        while True:
+            await trio.lowlevel.wait_readable(self._tcp.socket)
+            try:
+                return os.read(self._tcp.socket.fileno(), _SLICE)
+            except BlockingIOError:
+                continue
+
     async def _on_event(self, event: Event) -> None:
         if isinstance(event, RawData):
             if event.data and not self._closing:
                 self._backlog.append(event.data)
                 self._backlog_bytes += len(event.data)
                 self._count_unread()
-                self._work.unpark_all()
+                if self._work:
+                    self._work.unpark()
         elif isinstance(event, Updated):
             self._idle, self._in_head = event.idle, False
             self._allow(self._patience.idle if event.idle else math.inf)
@@ -266,7 +288,11 @@ class Connection:
         """A function of its own, so that an idle connection does not keep its last answer in a variable."""
         data = memoryview(b"".join(self._backlog))
         self._backlog.clear()
-        for start in range(0, len(data), _SLICE):
+        sent = 0
+        if self._stream is self._tcp:  # Most answers fit the socket's buffer, and so need no deadline.
+            with suppress(BlockingIOError):
+                sent = os.write(self._tcp.socket.fileno(), data)
+        for start in range(sent, len(data), _SLICE):
             with trio.fail_after(self._patience.stall):
                 await self._stream.send_all(data[start : start + _SLICE])
         self._backlog_bytes -= len(data)

@@ -194,6 +194,8 @@ async def wait_for(hub: Hub, pending: Pending) -> Outcome:
 
 
 async def _wait_read(hub: Hub, pending: Pending) -> Outcome:
+    if pending.ended.answered:
+        return await pending.ended.wait()
     with trio.move_on_after(pending.seconds + _GRACE_SECONDS):
         return await pending.ended.wait()
     return Outcome(pending.id, State.UNCERTAIN, Code.UNCERTAIN, "No receipt was settled by the call's deadline.")
