@@ -143,6 +143,8 @@ class Lease:
             with trio.move_on_after(_WELCOME_SECONDS) as lease:
                 await welcome.wait()
                 renew_at = self._follow(link, lease)
+                if not link.precise:
+                    renew_at = trio.current_time()
                 await runner.calls.begin(link)
                 await link.wire.order(Order.of(PublishCatalogue(catalogue)))
                 self.link, self.failure = link, None

@@ -30,6 +30,8 @@ class Link:
         """Ids that the runner has sworn it never dispatched."""
         self.forgotten = 0
         """No capability that expires by this time is still in `seen`."""
+        self.precise = False
+        """The last grant came quickly. A slow one may have set hub time too early, so that calls seem misdated."""
         self._offset = 0
 
     def now(self) -> int:
@@ -44,8 +46,8 @@ class Link:
         check_validity(self.trust, signed.key, grant.issued_at)
         if grant.nonce != nonce or (self.grant and grant.link != self.grant.link):
             raise Refusal(Code.PROTOCOL, "The hub's grant answers another request.")
-        if not self.grant or self.clock() - asked_at < _PRECISE_MS:
-            self._offset = grant.issued_at - self.clock()
+        self.precise, at_least = self.clock() - asked_at < _PRECISE_MS, grant.issued_at - self.clock()
+        self._offset = at_least if self.precise or not self.grant else max(at_least, self._offset)
         self.grant, self.fence.link = grant, grant.link
         self.fence.lease_until = self.hub_time(asked_at) + grant.lasts
         return grant

@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import ExitStack, closing
 
 from tests.simulation.database import Server
-from tests.simulation.faults import FAULTS
+from tests.simulation.faults import FAULTS, plan_of
 from tests.simulation.workload import how_to_replay, simulate
 from tests.support.postgres import running_postgres
 
@@ -35,6 +35,7 @@ def main():
             writes.update(call.state for call in world.history.calls.values() if call.write)
             if options.trace:
                 print(*world.faults.trace, *world.history.calls.values(), sep="\n")
+            world.violations += [f"never struck: {fault}" for fault in plan_of(seed) if fault not in world.faults.hit]
             if world.violations:
                 failed += 1
                 print(*world.violations, how_to_replay(seed), sep="\n", flush=True)

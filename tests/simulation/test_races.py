@@ -1,5 +1,7 @@
 """Orders of events that are too narrow for a seed to find, played out in the simulated world."""
 
+from unittest.mock import patch
+
 import pytest
 import trio
 
@@ -153,3 +155,12 @@ async def test_a_revocation_that_has_committed_waits_through_an_outage(world, wo
     await world.ask(RevokeToken(token["name"]))
     assert not device.ready or token["id"] in device.runner.lease.link.fence.revoked_tokens
     await workload.new_token(device)
+
+
+@scripted
+async def test_a_late_welcome_does_not_leave_the_runner_behind_hub_time(world, workload, device):
+    world.faults.armed.append(("frame Welcome", "stalled"))
+    with patch("random.uniform", lambda low, high: min(high, 2.5)):
+        await reconnect(world, device)
+    await trio.sleep(0.1)
+    assert (await workload.request(device, "read")).state == "succeeded"

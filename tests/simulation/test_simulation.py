@@ -25,7 +25,7 @@ def found(violations):
 def test_the_promises_hold_under_faults(server, seed):
     world = first_run(server, seed)
     assert not world.violations, how_to_replay(seed)
-    assert set(world.faults.hit) >= set(plan_of(seed)), how_to_replay(seed)
+    assert set(world.faults.hit) >= set(plan_of(seed)), f"A fault never struck. {how_to_replay(seed)}"
 
 
 def test_those_seeds_have_every_fault_at_every_step():
