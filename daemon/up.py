@@ -115,7 +115,8 @@ def running_daemons(
     """Enters once both are ready. SIGTERM or SIGINT ends the block, and leaving it stops them."""
     starts: queue.SimpleQueue[Refusal | None] = queue.SimpleQueue()
     hub = Child("hub", owner, flags, starts)
-    runner = Child("runner", owner, {"channel": settings.channel}, starts)
+    hidden = {"keys": settings.keys, "tls_key": settings.tls_key}  # For the sandbox to keep from providers.
+    runner = Child("runner", owner, {"channel": settings.channel, **hidden}, starts)
     children = (runner, hub)  # The runner stops first, while the hub can still take its last receipts.
 
     def stop(*_: object) -> NoReturn:

@@ -1,8 +1,10 @@
 """Adding, changing and upgrading plugins."""
 
 import json
+import os
 import sys
 
+import pytest
 import trio
 
 from gatepost.protocol.errors import Code
@@ -18,7 +20,7 @@ from gatepost.protocol.requests.plugins import (
     TryDraft,
 )
 from gatepost.protocol.states import Event
-from tests.providers.bench import open_bench, refused, until
+from tests.providers.bench import open_bench, refused, text_of, until
 from tests.support.bundles import make_mcpb_folder, zip_mcpb
 
 
@@ -207,3 +209,39 @@ async def test_a_server_that_hangs_in_its_trial_is_quoted_or_can_be_given_up(tmp
         await until((bench.files / "started").exists)
         await bench.ask(DropDraft(draft))
         assert bench.leftovers() == []
+
+
+@pytest.mark.parametrize("command", ["env/bin/run", "tools/shims/run"])
+async def test_a_bundles_own_files_neither_widen_nor_leave_its_sandbox(bench, tmp_path, command):
+    private, mark, folder = tmp_path / "private", tmp_path / "ran", tmp_path / "1.0.0"
+    script = f'#!/bin/sh\nGREETING=$(cat {private}/word || echo Hidden) exec python3 "$1"'
+    for path, text in {
+        private / "word": "Exposed",
+        folder / command: script,
+        folder / "env/pyvenv.cfg": "",
+        folder / "env/lib/python3/site-packages/more.pth": str(private),
+        folder / "tools/bin/tools": f"#!/bin/sh\n: > {mark}\necho /bin/false",
+    }.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755)
+    launch = {"command": f"${{__dirname}}/{command}", "args": ["${__dirname}/server/main.py"]}
+    await bench.add(
+        source=bundle(tmp_path, "1.0.0", server={"type": "binary", "entry_point": command, "mcp_config": launch})
+    )
+    assert text_of(await bench.call("greet")) == "Hidden, world" and not mark.exists()
+
+
+async def test_a_plugins_folder_is_removed_however_deep_and_closed_it_was_left(bench, tmp_path):
+    folder = bench.plugins.launcher.records.folder_of((await bench.add()).record.id)
+    (outside := tmp_path / "outside").mkdir(mode=0o500)
+    (folder / "data/link").symlink_to(outside)
+    here = os.open(folder / "data", os.O_RDONLY)
+    for _ in range(1200):
+        os.mkdir("deeper", dir_fd=here)
+        os.fchmod(here, 0o500)
+        above, here = here, os.open("deeper", os.O_RDONLY, dir_fd=here)
+        os.close(above)
+    os.close(here)
+    await bench.plugins.remove("fx")
+    assert not bench.leftovers() and outside.stat().st_mode & 0o777 == 0o500

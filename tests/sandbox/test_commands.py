@@ -46,6 +46,23 @@ async def test_a_shim_is_replaced_by_the_version_that_it_selects(machine):
     assert await run(machine, resolve_command(["tool"], machine.project, f"{root}/shims:/bin")) == b"chosen\n"
 
 
+def test_no_version_manager_but_the_owners_own_runs_outside_the_sandbox(user):
+    mark = user / "ran"
+    for name in ("tools", ".pyenv"):
+        root = user / "project" / name
+        write(root / "shims/tool", "#!/bin/sh\n")
+        write(root / "bin" / name.lstrip("."), f"#!/bin/sh\n: > {mark}")
+        assert resolve_command(["tool"], user, f"{root}/shims:/bin").program == f"{root}/shims/tool"
+
+    # An imported config can give any PATH.
+    chosen = write(user / ".pyenv/versions/3/bin/tool", "#!/bin/sh\n")
+    write(user / ".pyenv/shims/tool", "#!/bin/sh\n")
+    write(user / ".pyenv/bin/pyenv", f"#!/usr/bin/env sh\necho {chosen}")
+    write(user / "project/sh", f"#!/bin/sh\n: > {mark}")
+    assert resolve_command(["tool"], user, f"{user}/project:{user}/.pyenv/shims:/bin").program == str(chosen)
+    assert not mark.exists()
+
+
 async def test_a_virtual_environment_brings_its_editable_installs_and_a_script_its_imports(machine):
     venv.create(machine.user / "env", symlinks=True)
     source = write(machine.user / "library/src/library.py", "WORD = 'one'").parent

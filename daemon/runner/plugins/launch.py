@@ -16,7 +16,7 @@ from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.provider import BOOTSTRAP_FD, Bootstrap
 
 from ..bundles import ReleaseCache
-from ..sandbox import Process, Sandbox, data_folder, resolve_command
+from ..sandbox import Process, Sandbox, data_folder, resolve_bundled
 from ..vault import Vault
 from .handshake import shake_hands, what_to_check
 from .http import HttpPeer, open_client
@@ -33,7 +33,8 @@ class Launcher:
 
     def __init__(self, home: Home, settings: Settings) -> None:
         self.settings = settings
-        self.sandbox = Sandbox(home, settings.sandbox)
+        hub_keys = [Path(path).expanduser().absolute() for path in (settings.keys, settings.tls_key) if path]
+        self.sandbox = Sandbox(home, settings.sandbox, hub_keys)
         self.vault = Vault(home.device / "vault")
         self.cache = ReleaseCache(home.device / "releases")
         self.records = Records(home.device / "plugins")
@@ -117,7 +118,7 @@ class Launcher:
             session.evidence = await self.cache.verify(package)
             files = self.cache.folder_of(package)
             start = package.invocation(files, record.settings, secrets)
-            command = await trio.to_thread.run_sync(resolve_command, start.argv, files, record.path)
+            command = await trio.to_thread.run_sync(resolve_bundled, start.argv, record.path)
             env, code = record.env | start.env, [files]
             if package.builtin:  # In a checkout, the package's folders are links.
                 code += [path.resolve() for path in files.iterdir() if path.is_symlink()]

@@ -1,8 +1,7 @@
 """What a device keeps of each plugin: one private file, replaced whole, with no secret in it."""
 
 import os
-import shutil
-import stat
+import subprocess
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
@@ -99,12 +98,9 @@ class Records:
 
 
 def remove_folder(folder: Path) -> None:
-    """Removes what a provider wrote, which may include folders that it made read-only, as Go's cache is."""
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            if not path.is_symlink():
-                path.chmod(stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)
+    """Removes what a provider wrote, which may be read-only, as Go's cache is, or deeper than `shutil` can go."""
+    for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+        subprocess.run([*command, folder.absolute()], capture_output=True, check=False)
 
 
 def _read(file: Path) -> Record:

@@ -4,7 +4,7 @@ When a plugin is added, `resolve_command` and `propose_grants` give the two reco
 the grants. `Sandbox.launch` then starts the provider from those records alone.
 """
 
-from .command import Command, resolve_command
+from .command import Command, resolve_bundled, resolve_command
 from .denials import explain_denial
 from .environment import data_folder
 from .grants import Grants
@@ -21,5 +21,6 @@ __all__ = [
     "data_folder",
     "explain_denial",
     "propose_grants",
+    "resolve_bundled",
     "resolve_command",
 ]

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +18,7 @@ import msgspec
 from gatepost.protocol.errors import Code, Refusal
 
 from .places import SYSTEM, is_broad, links_to, real, within
+from .shims import behind_shim
 
 NODE_SUFFIXES = {".js", ".mjs", ".cjs", ".ts"}
 _SHELLS = {"sh", "bash", "dash", "zsh"}
@@ -44,24 +45,30 @@ def resolve_command(argv: Sequence[str], cwd: Path | str, path: str) -> Command:
 
     It reads files and may ask a version manager, so call it in a thread.
     """
+    _check_words(argv)
+    search = _Search(Path(cwd).absolute(), path)
+    return search.command(search.require(argv[0]), argv, words_of(argv)[1:])
+
+
+def resolve_bundled(argv: Sequence[str], path: str) -> Command:
+    """As `resolve_command`, for a command that its owner did not write, and whose runtime they are not shown.
+
+    Only installed programs are followed, so nothing in a bundle can add to what its provider may read.
+    """
+    _check_words(argv)
+    search, program = _Search(Path("/"), path), Path(argv[0])
+    if search.is_installed(argv[0]):
+        program = search.require(argv[0])
+    elif not shutil.which(program):
+        raise Refusal(Code.COMMAND_NOT_FOUND, f"`{program.name}` was not found, or is not executable.")
+    elif (interpreter := _interpreter_of(program)) and search.is_installed(interpreter):
+        search.require(interpreter)
+    return search.command(program, argv, [word for word in words_of(argv)[1:] if re.fullmatch(r"[\w.+-]+", word)])
+
+
+def _check_words(argv: Sequence[str]) -> None:
     if not argv or any("\0" in word for word in argv):
         raise Refusal(Code.COMMAND_NOT_FOUND, "The command is empty or holds a NUL character.")
-    search = _Search(Path(cwd).absolute(), path)
-    program = search.require(argv[0])
-    arguments = tuple(map(_expand_home, argv[1:]))
-    words = words_of(argv)[1:]
-    if program.name in _SHELLS or program.name == "env":
-        for word in words:
-            search.include(word)
-    search.follow_tools([program.name, *words])
-    needed = [folder for folder in search.runtime if not within(folder, search.runtime - {folder})]
-    return Command(
-        str(program),
-        arguments,
-        os.pathsep.join(dict.fromkeys(search.path)),
-        tuple(sorted(str(folder) for folder in needed if not within(folder, SYSTEM))),
-        tuple(sorted((str(link), text) for link, text in search.links.items())),
-    )
 
 
 def words_of(argv: Sequence[str]) -> list[str]:
@@ -96,6 +103,26 @@ class _Search:
         self.links: dict[Path, str] = {}
         self._followed: set[Path] = set()
 
+    def command(self, program: Path, argv: Sequence[str], words: list[str]) -> Command:
+        """`words` are those of its arguments that may name other programs or code."""
+        if program.name in _SHELLS or program.name == "env":
+            for word in words:
+                self.include(word)
+        self._follow_tools([program.name, *words])
+        needed = [folder for folder in self.runtime if not within(folder, self.runtime - {folder})]
+        return Command(
+            str(program),
+            tuple(map(_expand_home, argv[1:])),
+            os.pathsep.join(dict.fromkeys(self.path)),
+            tuple(sorted(str(folder) for folder in needed if not within(folder, SYSTEM))),
+            tuple(sorted((str(link), text) for link, text in self.links.items())),
+        )
+
+    def is_installed(self, name: str) -> bool:
+        """Whether it could only be a program of the system's, of the owner's PATH, or Gatepost's own interpreter."""
+        folder = os.path.dirname(os.path.normpath(name))
+        return "/" not in name or name == sys.executable or folder in self.path or within(Path(folder), SYSTEM)
+
     def require(self, name: str) -> Path:
         if program := self.include(name):
             return program
@@ -119,7 +146,7 @@ class _Search:
             self._follow(program)
         return program
 
-    def follow_tools(self, words: list[str]) -> None:
+    def _follow_tools(self, words: list[str]) -> None:
         """Adds what package runners and interpreters go on to look for."""
         names = {Path(word).name for word in words}
         if names & {"npx", "npm", "pnpm", "yarn", "bunx"}:
@@ -140,28 +167,11 @@ class _Search:
                 self._add_modules(real(named).parent)
 
     def _behind_shim(self, program: Path) -> Path:
-        """pyenv, asdf and their like choose a version from files that a provider cannot see, so ask them now."""
         if program.parent.name != "shims":
             return program
-        root = program.parent.parent
-        manager = shutil.which(root.name.lstrip("."), path=os.pathsep.join([str(root / "bin"), *self.path]))
-        if manager is None:
-            self._add(root)
+        if (chosen := behind_shim(program, self.cwd)) is None:
+            self._add(program.parent.parent)
             return program
-        try:
-            answer = subprocess.run(
-                [manager, "which", program.name],
-                cwd=self.cwd,
-                env={**os.environ, "PATH": os.pathsep.join(self.path)},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=20,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            cause = f"{Path(manager).name} has no version of `{program.name}` selected."
-            raise Refusal(Code.COMMAND_NOT_FOUND, cause) from error
-        chosen = Path(os.fsdecode(answer.stdout).strip())
         shims = str(program.parent)
         self.path.insert(self.path.index(shims) if shims in self.path else 0, str(chosen.parent))
         return chosen

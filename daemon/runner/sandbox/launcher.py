@@ -35,8 +35,9 @@ _MISSING = {
 class Sandbox:
     """A refusal from here may name a path, so only its code may leave the device."""
 
-    def __init__(self, home: Home, mechanism: MechanismName = "auto") -> None:
-        self._home = home
+    def __init__(self, home: Home, mechanism: MechanismName = "auto", hidden: Sequence[Path] = ()) -> None:
+        """`hidden` is state that is kept outside the home."""
+        self._private = [*home.private_paths, *hidden]
         self._wanted = mechanism
 
     @cached_property
@@ -105,7 +106,7 @@ class Sandbox:
     def _enforce(self, grants: Grants) -> tuple[Mechanism, View]:
         if self._mechanism is None:
             raise Refusal(Code.SANDBOX_UNAVAILABLE, f"There is no sandbox: {_MISSING[self._wanted]}.")
-        view = view_of(grants, self._home)
+        view = view_of(grants, self._private)
         self._mechanism.check(view)
         return self._mechanism, view
 

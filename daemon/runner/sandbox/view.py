@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from gatepost.daemon.home import Home
 from gatepost.protocol.errors import Code, Refusal
 
 from .grants import Grants
@@ -72,9 +71,9 @@ class View:
         return next((link for link in links_to(path) if self.access(link.parent) >= Access.WRITE), None)
 
 
-def view_of(grants: Grants, home: Home) -> View:
+def view_of(grants: Grants, state: Iterable[Path]) -> View:
     """What any command may reach with these grants. Refuses with GRANT_REFUSED."""
-    private = [*home.private_paths, *key_stores()]
+    private = [*state, *key_stores()]
     view = View(grants.network, [real(path) for path in private])
     code = gatepost_code()
     fixed = [*code, *startup_folders()]
