@@ -80,6 +80,8 @@ class PluginView(PluginStatus, frozen=True):
     read: tuple[str, ...]
     write: tuple[str, ...]
     dev: tuple[str, ...]
+    runtime: tuple[str, ...]
+    """What its command reads in order to run, besides the system's folders."""
     network: bool
     sandboxed: bool
     timeout: float | None
@@ -130,6 +132,13 @@ class DraftPlugin(Request, frozen=True):
     name: str
     source: Source
     shell: Shell
+
+
+class ShowDraft(Request, frozen=True):
+    """Gives a `PluginView` of how it would run, with no tools. Nothing is started."""
+
+    draft: str
+    options: Options
 
 
 class TryDraft(Request, frozen=True):

@@ -1,6 +1,7 @@
 """`gatepost plugin`."""
 
 import os
+import sys
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -104,7 +105,11 @@ def review(cli: Invocation, name: str) -> None:
 @plugin.command("accept")
 @click.argument("name")
 def accept(cli: Invocation, name: str) -> None:
-    """Accept a plugin's new, changed and withdrawn tools."""
+    """Accept a plugin's new, changed and withdrawn tools.
+
+    At a terminal it shows them and asks. In a script, the command itself is the yes.
+    """
+    cli.yes |= not sys.stdin.isatty()
     view = _inspected(cli, name)
     if not _acceptable(view):
         cli.answer(view, f"{name} has no change to accept.")

@@ -1,4 +1,4 @@
-"""The steps of adding one plugin: fetch it, try it, show it, ask, and keep it."""
+"""The steps of adding one plugin: fetch it, show it and ask, try it, show its tools and ask, and keep it."""
 
 import sys
 from collections.abc import Callable
@@ -11,10 +11,12 @@ from gatepost.protocol.requests.plugins import (
     DraftPlugin,
     DraftView,
     DropDraft,
+    FromBuiltin,
     FromBundle,
     KeepDraft,
     Options,
     PluginView,
+    ShowDraft,
     Transfer,
     TryDraft,
 )
@@ -37,10 +39,16 @@ def add_plugin(
     draft = _fetch(cli, request)
     try:
         options = with_answers(cli, options, draft.questions)
+        # Its trial can do all that its grants allow, and those may be a guess, or a config's or a bundle's choice.
+        if shown := not (cli.yes or isinstance(request.source, FromBuiltin)):
+            cli.before_question()
+            show_plugin(cli, cli.ask_runner(ShowDraft(draft.draft, options), PluginView))
+            cli.confirm(f"Start {request.name} like this, to list its tools?")
         cli.step(f"Starting {request.name} to list its tools.")
         view = cli.ask_runner(TryDraft(draft.draft, options), PluginView)
         cli.before_question()
-        show_plugin(cli, view)
+        if not shown:
+            show_plugin(cli, view)
         cli.say()
         show_tools(cli, view.tools)
         cli.say()

@@ -18,7 +18,12 @@ def show_plugin(cli: Invocation, view: PluginView) -> None:
         ("code", "verified" if view.verified else "unverified: only its tools' contracts are pinned"),
         ("sandbox", None if contained else "none: it can do all that you can"),
         ("network", ("yes" if view.network else "no") if view.sandboxed else None),
-        *((kind, path) for kind in ("read", "write", "dev") if view.sandboxed for path in getattr(view, kind)),
+        *(
+            (kind, path)
+            for kind in ("read", "write", "dev", "runtime")
+            if view.sandboxed
+            for path in getattr(view, kind)
+        ),
         ("folder", view.cwd),
         *(("setting", f"{key}={value}") for key, values in view.settings.items() for value in values),
         ("variables", ", ".join(view.env) or None),

@@ -82,12 +82,13 @@ class Draft:
         )
         return DraftView(self.id, self.existing is not None, questions)
 
+    async def show(self, launcher: Launcher, options: Options) -> PluginView:
+        record, _ = await self._configured(launcher, options)
+        return view_of(record, status_of(record, "stopped", None, None), (), None)
+
     async def try_out(self, launcher: Launcher, options: Options) -> PluginView:
         """Starts it as it would run, and stops it again. An upgrade is tried in a folder of its own."""
-        held = await launcher.secrets_of(self.existing) if self.existing else {}
-        held = {name: value for name, value in held.items() if name in self._base.secrets}
-        record, secrets = configure(self._base, held, options, self._shell)
-        launcher.sandbox.check(record.grants)
+        record, secrets = await self._configured(launcher, options)
         hooks = Hooks(Logbook(), lambda: None, _refuse_event)
         try:
             async with launcher.open(replace(record, id=self.id), secrets, hooks) as (session, offers):
@@ -101,6 +102,13 @@ class Draft:
             raise Refusal(refusal.code, refusal.message + hooks.logbook.last_words(), remedy) from None
         self.tried = record, secrets
         return view_of(record, status_of(record, "stopped", None, None), compare(record.pins, offers), offers)
+
+    async def _configured(self, launcher: Launcher, options: Options) -> tuple[Record, dict[str, str]]:
+        held = await launcher.secrets_of(self.existing) if self.existing else {}
+        held = {name: value for name, value in held.items() if name in self._base.secrets}
+        record, secrets = configure(self._base, held, options, self._shell)
+        launcher.sandbox.check(record.grants)
+        return record, secrets
 
     def _packaged(self, base: Record, package: Release) -> Record:
         if old := self.existing:  # An upgrade keeps what the new release still has a use for.

@@ -66,6 +66,11 @@ async def draft_plugin(context: PluginContext, request: requests.DraftPlugin) ->
 
 
 @PLUGIN_OPERATIONS
+async def show_draft(context: PluginContext, request: requests.ShowDraft) -> PluginView:
+    return await _draft(context.plugins, request.draft).show(context.plugins.launcher, request.options)
+
+
+@PLUGIN_OPERATIONS
 async def try_draft(context: PluginContext, request: requests.TryDraft) -> PluginView:
     draft = _draft(context.plugins, request.draft)
     try:

@@ -64,6 +64,7 @@ def view_of(record: Record, status: PluginStatus, tools: tuple[Tool, ...], offer
         read=record.grants.read,
         write=record.grants.write,
         dev=record.grants.dev,
+        runtime=record.command.runtime if record.command else (),
         network=record.grants.network,
         sandboxed=record.grants.sandboxed,
         timeout=record.timeout,
