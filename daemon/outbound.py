@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import ssl
+from contextlib import suppress
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -97,10 +98,19 @@ def _proxy(url: str | None) -> httpx.Proxy | None:
     return proxy
 
 
+class HttpClient(httpx.AsyncClient):
+    """httpx parses a redirect even when it will not follow it, and a server's malformed one escapes as any error."""
+
+    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        with suppress(ValueError, httpx.InvalidURL):
+            return await super().send(request, **options)
+        raise httpx.RemoteProtocolError("its address, or one that it redirects to, is malformed")
+
+
 def http_client(**options: Any) -> httpx.AsyncClient:
     """An `httpx.AsyncClient`, with its usual options, that obeys `proxy_for` and `tls_context` and reads no .netrc."""
     pooling = {"limits": options.pop("limits")} if "limits" in options else {}
-    return httpx.AsyncClient(transport=_Router(pooling), trust_env=False, **options)
+    return HttpClient(transport=_Router(pooling), trust_env=False, **options)
 
 
 def origin_of(url: str) -> str:

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 import httpx
 import trio
 
-from gatepost.daemon.outbound import tls_context
+from gatepost.daemon.outbound import HttpClient, tls_context
 from gatepost.protocol.errors import Code, Refusal
 
 _CONNECT_SECONDS = 2
@@ -62,7 +62,7 @@ async def public_request(
     addresses = [str(entry[4][0]) for entry in found]
     check_addresses(host, addresses)
     timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
-    async with httpx.AsyncClient(verify=tls_context(), trust_env=False, timeout=timeout) as client:
+    async with HttpClient(verify=tls_context(), trust_env=False, timeout=timeout) as client:
         for checked in addresses:
             request = client.build_request(
                 method,

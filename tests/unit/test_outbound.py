@@ -95,3 +95,11 @@ async def test_a_port_past_the_last_does_not_wrap_round():
         async with http_client() as client:
             with pytest.raises(httpx.ConnectError, match="out of range"):
                 await client.get(f"http://127.0.0.1:{port + 65536}")
+
+
+@pytest.mark.parametrize("location", [":https://:\u2100[", "//xn--", "http:x"])
+async def test_a_redirect_that_cannot_be_parsed_is_an_ordinary_http_error(location):
+    with serving(lambda handler: reply(handler, status=302, Location=location.encode().decode("latin-1"))) as port:
+        async with http_client() as client:
+            with pytest.raises(httpx.RemoteProtocolError):
+                await client.get(f"http://127.0.0.1:{port}")
