@@ -178,6 +178,10 @@ def test_approving_while_the_device_is_offline_leaves_the_intent_waiting(stack):
     wait_until(lambda: not stack.ask(ListDevices())[0]["online"])
     with pytest.raises(Refusal, match="device_offline"):
         approve(stack, call)
+    approver = Agent(stack.url, stack.cli("approver", "create", "ada")["token"])
+    digest = approver.http("GET", f"/v1/approvals/{call}").body["digest"]
+    answer = approver.http("POST", f"/v1/approvals/{call}", {"decision": "approve", "digest": digest})
+    assert (answer.status, answer.body["code"]) == (409, "device_offline")
     stack.runner.start()
     stack.device.wait_connected()
     approve(stack, call)

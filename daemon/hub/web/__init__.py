@@ -24,6 +24,13 @@ def json_response(value: object, status: int = 200) -> Response:
     return Response(to_json(value), status, content_type="application/json")
 
 
+def refusal_response(refusal: Refusal, status: int) -> Response:
+    response = json_response(refusal.problem, status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
 def make_app(hub: Hub) -> QuartTrio:
     app = QuartTrio(__name__, static_folder=None)
     app.extensions["hub"] = hub
@@ -31,10 +38,7 @@ def make_app(hub: Hub) -> QuartTrio:
 
     @app.errorhandler(Refusal)
     async def refused(refusal: Refusal) -> Response:
-        response = json_response(refusal.problem, refusal.code.status)
-        if refusal.code.status == 401:
-            response.headers["WWW-Authenticate"] = "Bearer"
-        return response
+        return refusal_response(refusal, refusal.code.status)
 
     @app.errorhandler(HTTPException)
     async def failed(error: HTTPException) -> Response:

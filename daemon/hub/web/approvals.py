@@ -13,7 +13,7 @@ from gatepost.protocol.requests.decisions import Approve, Deny, ListApprovals, S
 from ..caller import Caller
 from ..owner import decisions
 from ..owner.approvers import authenticate_approver
-from . import json_response, this_hub
+from . import json_response, refusal_response, this_hub
 
 blueprint = Blueprint("approvals", __name__, url_prefix="/v1/approvals")
 
@@ -22,6 +22,12 @@ class Decision(Message, frozen=True):
     decision: Literal["approve", "deny"]
     digest: str | None = None
     """Needed to approve."""
+
+
+@blueprint.errorhandler(Refusal)
+async def refused(refusal: Refusal) -> Response:
+    """As in the rest of the Work API, an absent device is no fault of the hub's."""
+    return refusal_response(refusal, 409 if refusal.code is Code.DEVICE_OFFLINE else refusal.code.status)
 
 
 @blueprint.get("")

@@ -98,7 +98,7 @@ def _describe(operation: _Operation, schemas: dict[Any, Json], components: dict[
     responses = {
         "200": {"description": "Done.", **answer},
         "4XX": {"description": "Refused.", **as_json(Refusal)},
-        "503": {"description": "The hub cannot use its database, or the device is offline.", **as_json(Refusal)},
+        "503": {"description": "The hub cannot use its database.", **as_json(Refusal)},
     }
     if operation.may_be_empty:
         responses["204"] = {"description": "There was none."}
