@@ -1,7 +1,7 @@
 """Plugins' secrets, encrypted on the device.
 
 Each (connection, credential version) has one sealed file, bound to that pair. So a secret is replaced in three steps,
-and a crash between any two loses nothing: `store` the next version, switch the connection's record, `drop` the old.
+and a crash between any two loses nothing: `store` the next version, switch the connection's record, `prune` the old.
 """
 
 from collections.abc import Iterable, Mapping
@@ -62,9 +62,6 @@ class Vault:
                 "The plugin's secrets are missing from the vault, or damaged.",
                 "Set each again with `gatepost credential set`.",
             ) from None
-
-    def drop(self, connection: str, version: int) -> None:
-        self._path(connection, version).unlink(missing_ok=True)
 
     def prune(self, keep: Iterable[tuple[str, int]]) -> None:
         """Drops all but these (connection, version) pairs. At start, it clears what a crash left between steps."""

@@ -42,7 +42,7 @@ def test_a_message_becomes_work_and_an_approved_reply_is_sent_once(stack, feishu
     assert [event["id"] for event in follow(worker, last)] == [asked, last]
 
 
-def test_e1_a_message_that_comes_again_is_one_event(stack, feishu):
+def test_a_message_that_comes_again_is_one_event(stack, feishu):
     add_feishu(stack.device, feishu)
     worker = routed_agent(stack, "chat")
     stack.runner.stop()

@@ -61,7 +61,7 @@ def test_every_octokit_example_goes_through(site, worker):
     assert [(event["id"], event["type"]) for event in follow(worker, wanted[-1][0])] == wanted
 
 
-def test_e3_a_delivery_is_verified_on_its_raw_bytes(site, worker):
+def test_a_delivery_is_verified_on_its_raw_bytes(site, worker):
     odd = b' {\r\n\t"action" :"open\\u0065d","issue":{ "number":7,'
     odd += b'"title":"\\ud83d\\ude00 \xc3\xa9\\/\\u0000", "x":1.0E2}}\n\n'
     tidy = json.dumps(json.loads(odd)).encode()
@@ -71,7 +71,7 @@ def test_e3_a_delivery_is_verified_on_its_raw_bytes(site, worker):
     assert (event["type"], event["payload"]["issue"]["title"]) == ("issues.opened", "😀 é/\0")
 
 
-def test_e1_a_delivery_that_comes_again_is_one_event(module_stack, site, worker):
+def test_a_delivery_that_comes_again_is_one_event(module_stack, site, worker):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: post(site, issue(1), delivery="same").status, range(8))) == {200}
     module_stack.runner.restart()

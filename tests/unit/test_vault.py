@@ -83,13 +83,13 @@ async def test_no_secret_needs_no_key(folder):
     assert await vault.load("c", 1) == {} and vault.describe() == "no key yet"
 
 
-async def test_versions_stand_side_by_side_until_dropped(folder):
+async def test_versions_stand_side_by_side_until_pruned(folder):
     vault = Vault(folder)
     async with trio.open_nursery() as nursery:
         for version in (1, 2, 3):
             nursery.start_soon(vault.store, "c", version, {"K": str(version)})
     assert [await Vault(folder).load("c", version) for version in (1, 2, 3)] == [{"K": "1"}, {"K": "2"}, {"K": "3"}]
-    vault.drop("c", 1)
+    vault.prune([("c", 2), ("c", 3)])
     assert "missing" in await refusal_of(vault.load("c", 1))
     vault.prune([("c", 3)])
     assert [file.name for file in folder.glob("*.sealed")] == ["c.3.sealed"]
