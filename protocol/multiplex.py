@@ -36,6 +36,8 @@ class Outbox:
         self._small: deque[Piece] = deque()
         self._large: deque[Piece] = deque()
         self._cut_at = 0
+        self.size = 0
+        """The bytes of the bodies that it holds."""
 
     def __len__(self) -> int:
         return len(self._small) + len(self._large)
@@ -44,6 +46,7 @@ class Outbox:
         """Pieces with one id keep their order."""
         large = len(piece.data) > CHUNK_BYTES or (self._large and any(other.id == piece.id for other in self._large))
         (self._large if large else self._small).append(piece)
+        self.size += len(piece.data)
 
     def take(self) -> bytes:
         """The next WebSocket message."""
@@ -51,13 +54,14 @@ class Outbox:
         while self._small and size < CHUNK_BYTES:
             pieces.append(piece := self._small.popleft())
             size += len(piece.data) + len(piece.head) + 32
+            self.size -= len(piece.data)
         if self._large:
             whole, start = self._large[0], self._cut_at
             more = start + CHUNK_BYTES < len(whole.data)
             pieces.append(Piece(whole.id, whole.head, whole.data[start : start + CHUNK_BYTES], more))
             self._cut_at = start + CHUNK_BYTES if more else 0
             if not more:
-                self._large.popleft()
+                self.size -= len(self._large.popleft().data)
         return to_msgpack(pieces)
 
 
@@ -66,7 +70,17 @@ class Assembler:
         self._limit = limit
         self._id: int | None = None
         self._cuts: list[bytes] = []
-        self._size = 0
+        self._size: float = 0
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._cuts)
+
+    def drop(self) -> int:
+        """Gives up the body that it is holding, with all of it that is yet to come. Returns its id."""
+        assert self._id is not None
+        self._cuts, self._size = [], self._limit + 1
+        return self._id
 
     def feed(self, message: bytes) -> Iterator[tuple[int, str, bytes | None]]:
         """Each id, head and whole body. A body is None as soon as it is past the limit, and its rest is dropped."""

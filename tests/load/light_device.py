@@ -4,27 +4,40 @@ Its one tool, `fx__echo`, answers with the device's name and the text that it wa
 """
 
 from secrets import token_hex
+from urllib.parse import urlsplit
 
 import trio
 from msgspec.structs import replace
 
 from gatepost.capabilities.call import verify
 from gatepost.capabilities.keys import Purpose, Signer
+from gatepost.capabilities.tickets import Challenge, Hello, LeaseProof, LeaseRequest
 from gatepost.daemon.actors.supervisor import Backoff, sole_refusal
 from gatepost.daemon.clock import steady_ms
 from gatepost.daemon.dial import open_websocket
 from gatepost.daemon.runner.enrolment import load_enrolment, load_trust
-from gatepost.daemon.runner.handshake import request_ticket
+from gatepost.daemon.runner.handshake import open_from_hub
 from gatepost.daemon.runner.link import Link
 from gatepost.daemon.wire import Wire
+from gatepost.protocol import VERSION
 from gatepost.protocol.calls import Receipt, Subject
 from gatepost.protocol.catalogue import Connection, Reach, Tool
 from gatepost.protocol.codec import to_json, to_text
 from gatepost.protocol.contracts import read_contract
 from gatepost.protocol.digests import digest_bytes, digest_of
-from gatepost.protocol.errors import Refusal
-from gatepost.protocol.frames import MAX_MESSAGE_BYTES, Call, PublishCatalogue, RenewLease, Report, Signed, Welcome
-from gatepost.protocol.orders import Order
+from gatepost.protocol.errors import Code, Problem, Refusal
+from gatepost.protocol.frames import (
+    CHALLENGE_PATH,
+    LEASE_PATH,
+    MAX_MESSAGE_BYTES,
+    Call,
+    PublishCatalogue,
+    RenewLease,
+    Report,
+    Signed,
+    Welcome,
+)
+from gatepost.protocol.orders import Order, read
 from gatepost.protocol.states import Event
 
 _ECHO = read_contract({"name": "echo", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}})
@@ -47,6 +60,22 @@ _CATALOGUE = (
         tools=(Tool("echo", _ECHO),),
     ),
 )
+_DIGEST = digest_of(_CATALOGUE)
+
+
+async def _post(stream, path, request):
+    """The runner's HTTP client costs more than the hub's answer does, and here they share the cores."""
+    body, answer = to_json(request), b""
+    head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n\r\n"
+    await stream.send_all(head.encode() + body)
+    while not answer.endswith(b"}"):
+        if not (data := await stream.receive_some()):
+            raise ConnectionResetError
+        answer += data
+    status, _, body = answer.partition(b"\r\n\r\n")
+    if not status.startswith(b"HTTP/1.1 200"):
+        raise Refusal.of(read(Problem, body))
+    return read(Signed, body)
 
 
 class LightDevice:
@@ -71,7 +100,7 @@ class LightDevice:
 
     async def _hold(self):
         me, trust, signer = self.enrolment, self._trust, self._signer
-        ticket, proof = await request_ticket(trust, signer, me.device, me.generation, digest_of(_CATALOGUE))
+        ticket, proof = await self._request_ticket()
         headers, asked_at = [("Authorization", f"Bearer {to_text(to_json(ticket))}")], steady_ms()
         async with open_websocket(trust.link, headers=headers, max_message_size=MAX_MESSAGE_BYTES) as socket:
             wire = Wire(socket.send_message, socket.get_message, 1 << 30)
@@ -90,6 +119,18 @@ class LightDevice:
             with sole_refusal():
                 async with trio.open_nursery() as nursery:
                     await wire.serve(deliver, confirm)
+
+    async def _request_ticket(self):
+        me = self.enrolment
+        try:
+            async with await trio.open_tcp_stream("127.0.0.1", urlsplit(self._trust.hub).port) as stream:
+                signed = await _post(stream, CHALLENGE_PATH, Hello(me.device))
+                asked = open_from_hub(Challenge, signed, Purpose.CHALLENGE, self._trust)
+                proof = LeaseProof(me.device, me.generation, "stable", VERSION, _DIGEST, asked.nonce, token_hex(16))
+                request = LeaseRequest(signed, self._signer.sign(Purpose.LEASE_PROOF, proof))
+                return await _post(stream, LEASE_PATH, request), proof
+        except (OSError, trio.BrokenResourceError) as error:
+            raise Refusal(Code.TRANSPORT, repr(error)) from None
 
     async def _keep(self, link, proof):
         await link.wire.order(Order.of(PublishCatalogue(_CATALOGUE)))

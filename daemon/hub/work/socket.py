@@ -9,6 +9,8 @@ from gatepost.protocol.multiplex import CANCEL, UNREAD, Assembler, Outbox, Piece
 
 from ..agents import authenticate
 from ..asgi import Receive, Scope, Send
+from ..budget import Share
+from ..commons import Commons
 from ..hub import Hub
 from .api import answer, body_limit, find_route
 from .http import bearer_of
@@ -24,11 +26,12 @@ async def serve_socket(hub: Hub, scope: Scope, receive: Receive, send: Send) -> 
     bearer = bearer_of(scope)
     await authenticate(hub, bearer)
     await send({"type": "websocket.accept"})
-    await _Socket(hub, bearer, receive, send).serve()
+    await _Socket(hub, scope["commons"], bearer, receive, send).serve()
 
 
 class _Socket:
-    def __init__(self, hub: Hub, bearer: str | None, receive: Receive, send: Send) -> None:
+    def __init__(self, hub: Hub, commons: Commons, bearer: str | None, receive: Receive, send: Send) -> None:
+        self._commons, self._open = commons, trio.CancelScope()
         self._hub, self._bearer, self._receive, self._send = hub, bearer, receive, send
         self._running: dict[int, trio.CancelScope] = {}
         self._outbox = Outbox()
@@ -37,15 +40,18 @@ class _Socket:
 
     async def serve(self) -> None:
         async with trio.open_nursery() as requests:
-            async with trio.open_nursery() as own:
-                own.start_soon(self._write, own.cancel_scope)
-                own.start_soon(self._close_when_stopping)
-                await self._read(requests)
-                own.cancel_scope.cancel()
+            with self._open, Share(self._commons.agents) as arriving:
+                async with trio.open_nursery() as own:
+                    own.start_soon(self._write)
+                    own.start_soon(self._close_when_stopping)
+                    await self._read(requests, arriving)
+                    self._open.cancel()
+            self._outbox = Outbox()
+            self._count_unread()
             for waiting in self._running.values():
                 waiting.cancel()
 
-    async def _read(self, requests: trio.Nursery) -> None:
+    async def _read(self, requests: trio.Nursery, arriving: Share) -> None:
         limit = body_limit(self._hub)
         assembler = Assembler(limit)
         while (message := await self._receive())["type"] == "websocket.receive":
@@ -69,6 +75,10 @@ class _Socket:
                         requests.start_soon(self._answer, number, head, body, waiting)
             except Refusal as refusal:
                 return await self._send({"type": "websocket.close", "code": 1002, "reason": str(refusal.code)})
+            try:
+                arriving.add(message.get("bytes") or b"") if assembler.holding else arriving.clear()
+            except Refusal as refusal:
+                self._refuse(assembler.drop(), refusal)
             while len(self._outbox) > _MOST_REQUESTS:  # It sends and does not read.
                 await self._reader.park()
         return None
@@ -76,7 +86,10 @@ class _Socket:
     async def _answer(self, number: int, head: str, body: bytes, waiting: trio.CancelScope) -> None:
         method, _, target = head.partition(" ")
         path, _, query = target.partition("?")
+        share = Share(self._commons.agents)
         try:
+            share.add(body)
+            await self._commons.enter()
             route, parameters = find_route(method, path)
             agent = await authenticate(self._hub, self._bearer, live=not route.admits)
             with waiting if route.waits else trio.CancelScope():
@@ -90,18 +103,20 @@ class _Socket:
             log.exception("A request's handler failed", kind="socket")
             self._refuse(number, Refusal(Code.INTERNAL))
         finally:
+            share.clear()
             del self._running[number]
             self._writer.unpark()
 
-    async def _write(self, own: trio.CancelScope) -> None:
+    async def _write(self) -> None:
         while self._outbox or self._running or not self._closing:
             if self._outbox:
                 await self._send({"type": "websocket.send", "bytes": self._outbox.take()})
+                self._count_unread()
                 self._reader.unpark()
             else:
                 await self._writer.park()
         await self._send({"type": "websocket.close", "code": self._closing})
-        own.cancel()
+        self._open.cancel()
 
     async def _close_when_stopping(self) -> None:
         await self._hub.stopping.wait()
@@ -112,5 +127,10 @@ class _Socket:
         self._post(Piece(number, str(refusal.code.status), to_json(refusal.problem)))
 
     def _post(self, piece: Piece) -> None:
-        self._outbox.put(piece)
-        self._writer.unpark()
+        if not self._open.cancel_called:
+            self._outbox.put(piece)
+            self._count_unread()
+            self._writer.unpark()
+
+    def _count_unread(self) -> None:
+        self._commons.unread.hold(self._open.cancel, self._outbox.size)
