@@ -1,7 +1,7 @@
 """Admits calls that the hub keeps, unless they repeat earlier ones: those that make an intent, and a session's.
 
-One token's intents are made one at a time, under a lock in PostgreSQL, so the table of repeats holds for identical
-calls that arrive together, even at different pods.
+Calls that could repeat each other are admitted one at a time, under locks in PostgreSQL, so the table of repeats holds
+for those that arrive together, even at different pods. Others wait for no lock, and so can share a flush.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -39,8 +39,8 @@ async def admit_kept(hub: Hub, drafts: Sequence[Draft], prelude: Prelude | None)
     with trio.CancelScope(shield=True):  # A commit that may have happened must be followed by its dispatch.
         try:
             async with hub.db.transaction() as tx:
-                if any(draft.row.fingerprint for draft in drafts):
-                    await tx.run(SQL.lock_token, token=drafts[0].row.token)
+                if names := _locks(drafts):
+                    await tx.run(SQL.lock, names=names)
                 calls = [await _repeated(tx, draft) or draft.row.id for draft in drafts]
                 new = [draft for draft, call in zip(drafts, calls, strict=True) if call == draft.row.id]
                 if new and prelude:
@@ -57,6 +57,14 @@ async def admit_kept(hub: Hub, drafts: Sequence[Draft], prelude: Prelude | None)
             if draft.dispatch and draft.row.state is State.IN_FLIGHT:
                 await hub.bridge.carry(draft.dispatch, draft.row.link)
     return calls
+
+
+def _locks(drafts: Sequence[Draft]) -> list[str]:
+    """Sorted, so that two steps cannot deadlock. The token's own lock guards its count of waiting calls."""
+    names: set[str | None] = set()
+    for row in (draft.row for draft in drafts):
+        names |= {row.fingerprint, row.idempotency_key, row.token if row.state is State.AWAITING_APPROVAL else None}
+    return sorted(filter(None, names))
 
 
 async def _repeated(tx: Executor, draft: Draft) -> str | None:

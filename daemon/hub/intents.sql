@@ -1,5 +1,5 @@
--- name: lock_token
-SELECT pg_advisory_xact_lock(hashtextextended('intents:' || %(token)s, 0))::text
+-- name: lock
+SELECT pg_advisory_xact_lock(hashtextextended('intents:' || name, 0))::text FROM unnest(%(names)s::text[]) AS name
 
 -- name: by_key
 SELECT id, fingerprint = %(fingerprint)s FROM calls
