@@ -1,9 +1,14 @@
 """The journal's actor: whatever queued during one commit shares the next.
 
+A record that nobody waits for is held back until one is, or for a moment. So a read costs one commit, and its
+acknowledgement usually cancels its reply before that is written.
+
 A commit that needs a flush, or is large, runs in a thread. The others take less time than the hop to one.
 """
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +26,8 @@ from .store import Changes, Entry, Store
 T = TypeVar("T")
 
 _INLINE_BYTES = 256 * 1024
+_HELD_BYTES = 8 * 1024 * 1024
+_HELD_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +70,7 @@ class Journal:
         self.failure: Refusal | None = None
         """Why the last commit failed, if it did."""
         self._store = store
+        self._held, self._held_bytes, self._due = Changes(), 0, math.inf
 
     async def admit(self, call: VerifiedCall, write: bool) -> Entry:
         """Does not wait: `dispatch` comes after it in the same mailbox."""
@@ -101,33 +109,48 @@ class Journal:
         return await done.wait()
 
     async def serve(self) -> None:
-        async for batch in self.mailbox.batches(4096):
-            puts = [message for message in batch if not isinstance(message, _Read)]
-            if puts:
-                await self._write(puts)
-            for message in batch if len(puts) < len(batch) else ():
-                if isinstance(message, _Read):
-                    try:
-                        message.done.keep(await trio.to_thread.run_sync(message.query, self._store))
-                    except Refusal as refusal:
-                        message.done.refuse(refusal)
+        """Cancelling commits what was held back."""
+        try:
+            while True:
+                batch = []
+                with trio.move_on_at(self._due):
+                    batch = await self.mailbox.take(4096)
+                puts = [message for message in batch if not isinstance(message, _Read)]
+                for put in puts:
+                    self._hold(put)
+                waiting = [put.done for put in puts if put.done]
+                if waiting or len(puts) < len(batch) or not batch or self._held_bytes > _HELD_BYTES:
+                    await self._write(waiting)
+                for message in batch if len(puts) < len(batch) else ():
+                    if isinstance(message, _Read):
+                        await self._answer(message)
+        finally:
+            if self._due < math.inf:
+                with suppress(Refusal):
+                    self._store.commit(self._held)
 
     async def _commit(self, message: _PutCall | _PutEvent | _PutLink) -> None:
         await self.mailbox.send(message)
         if message.done:
             await message.done.wait()
 
-    async def _write(self, puts: list[_PutCall | _PutEvent | _PutLink]) -> None:
-        changes, size = Changes(), 0
-        for put in puts:
-            changes.flush |= put.flush
-            if type(put) is _PutCall:
-                changes.calls[put.call] = put.entry
-                size += len(put.entry.report or b"") if put.entry else 0
-            elif type(put) is _PutEvent:
-                changes.events[put.key] = put.event
-            elif type(put) is _PutLink:
-                changes.link = put.link
+    def _hold(self, put: _PutCall | _PutEvent | _PutLink) -> None:
+        changes = self._held
+        changes.flush |= put.flush
+        self._due = min(self._due, trio.current_time() + _HELD_SECONDS)
+        if type(put) is _PutCall:
+            self._held_bytes += _size(put.entry) - _size(changes.calls.get(put.call))
+            changes.calls[put.call] = put.entry
+        elif type(put) is _PutEvent:
+            changes.events[put.key] = put.event
+        elif type(put) is _PutLink:
+            changes.link = put.link
+
+    async def _write(self, waiting: list[Promise[None]]) -> None:
+        if self._due == math.inf:
+            return
+        changes, size = self._held, self._held_bytes
+        self._held, self._held_bytes, self._due = Changes(), 0, math.inf
         try:
             if changes.flush or size > _INLINE_BYTES:
                 await trio.to_thread.run_sync(self._store.commit, changes)
@@ -136,6 +159,15 @@ class Journal:
             self.failure = None
         except Refusal as refusal:
             self.failure = refusal
-        for put in puts:
-            if put.done:
-                put.done.refuse(self.failure) if self.failure else put.done.keep(None)
+        for done in waiting:
+            done.refuse(self.failure) if self.failure else done.keep(None)
+
+    async def _answer(self, read: _Read) -> None:
+        try:
+            read.done.keep(await trio.to_thread.run_sync(read.query, self._store))
+        except Refusal as refusal:
+            read.done.refuse(refusal)
+
+
+def _size(entry: Entry | None) -> int:
+    return len(entry.report or b"") if entry else 0
