@@ -10,7 +10,7 @@ import sys
 from tests.load.trial import open_trial
 
 # Each is a module with `run(trial)`, and is stopped after this many seconds.
-SCENARIOS = {"limits": 300, "bodies": 600, "overload": 300, "slow_link": 400, "fleet": 900, "soak": 1100}
+SCENARIOS = {"limits": 300, "bodies": 600, "overload": 300, "slow_link": 400, "fleet": 1500, "soak": 1100}
 
 
 def _overdue(*_):

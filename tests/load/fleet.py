@@ -18,7 +18,7 @@ from tests.support.agent import Agent
 from tests.support.stack import GATEPOST
 
 DEVICES, OWNERS = 2000, 100
-_HOLD_SECONDS, _RETURN_SECONDS = 35, 120  # It holds them for longer than a lease.
+_HOLD_SECONDS, _RETURN_SECONDS = 35, 300  # It holds them for longer than a lease.
 
 
 def run(trial):

@@ -19,7 +19,7 @@ from tests.load.trial import Growth, cpu_seconds, target
 
 CALLERS, REVOCATIONS = 1000, 15
 _LONGEST_FLOOD = 30
-_REVOCATION_SECONDS, _REFUSAL_SECONDS = 1, 3
+_REVOCATION_SECONDS, _REFUSAL_SECONDS = 1, 6  # The hub refuses what it cannot begin within 5 s.
 
 # What each caller sends. The first three ask for more than a limit allows, so they must meet refusals.
 FLOODS = {

@@ -41,7 +41,7 @@ async def test_past_the_limit_the_oldest_unread_answers_are_cut_off_but_no_fresh
     assert cut == [1, 2]
 
 
-async def test_other_work_overtakes_a_flood_which_is_served_in_order(nursery):
+async def test_other_work_overtakes_a_flood_which_is_served_in_order(nursery, mock_clock):
     turnstile, begun = Turnstile(), []
     nursery.start_soon(turnstile.serve)
 
@@ -60,22 +60,25 @@ async def test_other_work_overtakes_a_flood_which_is_served_in_order(nursery):
     assert all(wave >= max(begun[:place], default=0) - 1 for place, wave in enumerate(begun))
 
 
-async def test_a_request_that_waited_too_long_to_begin_is_refused(nursery, mock_clock):
-    turnstile, refused = Turnstile(), []
+async def test_a_hub_that_is_behind_serves_the_newest_first_and_refuses_the_oldest(nursery, mock_clock):
+    turnstile, begun, refused = Turnstile(), [], []
 
-    async def request():
+    async def request(wave):
         try:
             await turnstile.enter()
+            begun.append(wave)
         except Refusal as refusal:
-            refused.append(refusal.code)
+            refused.append((wave, refusal.code))
 
     async with trio.open_nursery() as flood:
-        for _ in range(100):
-            flood.start_soon(request)
-        await trio.testing.wait_all_tasks_blocked()
-        mock_clock.jump(6)
+        for wave in "at once", "6 s ago", "4 s ago", "2 s ago":
+            for _ in range(32):
+                flood.start_soon(request, wave)
+            await trio.testing.wait_all_tasks_blocked()
+            mock_clock.jump(2)
         nursery.start_soon(turnstile.serve)
-    assert refused == ["overloaded"] * 68
+    assert begun == ["at once"] * 32 + ["2 s ago"] * 32 + ["4 s ago"] * 32
+    assert refused == [("6 s ago", "overloaded")] * 32
     await turnstile.enter()
 
 
