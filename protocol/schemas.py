@@ -1,6 +1,10 @@
 """JSON Schema checks that fetch nothing and keep the checked values out of their messages."""
 
-from functools import lru_cache
+import re
+from collections.abc import Iterator
+from functools import lru_cache, reduce
+from itertools import islice
+from operator import getitem
 from typing import Any
 
 import jsonschema_rs
@@ -8,12 +12,27 @@ import jsonschema_rs
 from .codec import parse_json
 from .errors import Code, Refusal
 
-_EXPLAINED_DEPTH = 8  # Explaining a mismatch is exponential in the depth of nested `anyOf`; finding one is not.
+_MOST_REFERENCES = 5000  # Compiling takes time in the square of their number.
+_MOST_VISITS = 2000
+_REFERENCE = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)"')
+_BRANCHING = re.compile(rb'"(?:anyOf|oneOf)"')
+_IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "propertyNames"}
+_ON_CHILDREN = {
+    "additionalItems",
+    "additionalProperties",
+    "contains",
+    "items",
+    "prefixItems",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+}
 
 
 @lru_cache(maxsize=4096)
 def compile_schema(schema: bytes) -> Any:
     """A validator in the schema's own dialect. The linear regex engine is used unless a pattern needs look-around."""
+    if len(_REFERENCE.findall(schema)) > _MOST_REFERENCES:
+        raise Refusal(Code.CONTRACT_INVALID, f"Its schema has more than {_MOST_REFERENCES:,} references.")
     try:
         value = parse_json(schema)
         try:
@@ -30,7 +49,7 @@ def mismatch(schema: bytes, value: Any) -> str | None:
     validator = compile_schema(schema)
     if validator.is_valid(value):
         return None
-    if _depth(value, _EXPLAINED_DEPTH) < _EXPLAINED_DEPTH:
+    if _cheap_to_explain(schema, value):
         try:
             validator.validate(value)
         except jsonschema_rs.ValidationError as error:
@@ -43,8 +62,39 @@ def _validator(schema: Any, patterns: Any) -> Any:
     return jsonschema_rs.validator_for(schema, offline=True, mask="the value", pattern_options=patterns)
 
 
-def _depth(value: Any, limit: int) -> int:
-    if not limit or not isinstance(value, dict | list):
-        return 0
-    children = value.values() if isinstance(value, dict) else value
-    return 1 + max((_depth(child, limit - 1) for child in children), default=0)
+def _cheap_to_explain(schema: bytes, value: Any) -> bool:
+    """A verdict is quick. An explanation tries every branch, and references can make those exponentially many."""
+    if not (_REFERENCE.search(schema) and _BRANCHING.search(schema)):
+        return True
+    root = parse_json(schema)
+    visits = [(root, value)]
+    try:
+        for part, instance in visits:
+            visits += islice(_applied(root, part, instance), _MOST_VISITS)
+            if len(visits) > _MOST_VISITS:
+                return False
+    except (LookupError, TypeError, AttributeError):  # A reference that is not a plain pointer could lead anywhere.
+        return False
+    return True
+
+
+def _applied(root: Any, part: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each subschema that this part may apply directly, with the value that it would apply it to."""
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if isinstance(part, list):
+        yield from ((member, value) for member in part)
+    for keyword, inner in part.items() if isinstance(part, dict) else ():
+        if keyword in _IN_PLACE:
+            yield inner, value
+        elif keyword in _ON_CHILDREN:
+            yield from ((inner, child) for child in children)
+        elif keyword == "properties" and isinstance(value, dict):
+            yield from ((inner[name], value[name]) for name in inner if name in value)
+        elif keyword == "patternProperties":
+            yield from ((member, child) for member in inner.values() for child in children)
+        elif keyword in ("dependentSchemas", "dependencies"):
+            yield list(inner.values()), value
+        elif keyword == "$ref" and (inner == "#" or inner.startswith("#/")) and not re.search("[%~]", inner):
+            yield reduce(getitem, inner.split("/")[1:], root), value
+        elif keyword in ("$ref", "$dynamicRef", "$recursiveRef") or (keyword in ("$id", "id") and part is not root):
+            raise LookupError(keyword)

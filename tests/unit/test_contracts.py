@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -37,6 +38,7 @@ def test_only_a_change_of_meaning_changes_a_contract():
         {"inputSchema": {"type": "object", "required": 5}},
         {"inputSchema": {"type": "object", "$ref": "http://127.0.0.1:1/schema"}},
         {"inputSchema": {"type": "object", "$ref": "file:///dev/null"}},
+        {"inputSchema": {"type": "object", "allOf": [{"$ref": "#/$defs/a"}] * 5001, "$defs": {"a": {}}}},
         {"inputSchema": {"type": "array"}},
         {"outputSchema": {"type": "nothing"}},
         {"annotations": {"readOnlyHint": "yes"}},
@@ -51,6 +53,27 @@ def test_an_invalid_contract_is_refused(change):
 def test_a_mismatch_names_the_place_and_not_the_value():
     reason = mismatch(bytes(read_contract(TOOL).input_schema), {"b": "hunter2"})
     assert "/b" in reason and "hunter2" not in reason
+
+
+def branching(levels, width, step, anchored=False):
+    """Each level has `width` ways to the next, and the last wants a string."""
+    parts = {f"d{levels}": {"$anchor": f"d{levels}", "type": "string"}}
+    for level in range(levels):
+        onward = {"$ref": f"#{'' if anchored else '/$defs/'}d{level + 1}"}
+        parts[f"d{level}"] = {"$anchor": f"d{level}", "anyOf": [step(onward)] * width}
+    return json.dumps({"$ref": "#/$defs/d0", "$defs": parts}).encode()
+
+
+@pytest.mark.parametrize("anchored", [False, True])
+def test_a_mismatch_is_explained_only_where_that_takes_no_exponential_time(anchored):
+    nested = json.loads('{"a":' * 7 + "1" + "}" * 7)
+    for schema in (
+        branching(45, 2, lambda onward: onward, anchored),
+        branching(7, 30, lambda onward: {"properties": {"a": onward}}, anchored),
+        branching(7, 30, lambda onward: {"additionalProperties": onward}, anchored),
+    ):
+        assert mismatch(schema, nested) == "the value does not match"
+    assert "anyOf" in mismatch(branching(3, 2, lambda onward: onward), nested)
 
 
 def test_look_ahead_patterns_are_checked():
