@@ -5,7 +5,7 @@ import venv
 import msgspec
 import pytest
 
-from gatepost.daemon.runner.sandbox import Command, Grants, propose_grants, resolve_command
+from gatepost.daemon.runner.sandbox import Command, Grants, propose_grants, resolve_bundled, resolve_command
 from gatepost.protocol.errors import Code, Refusal
 
 
@@ -61,6 +61,15 @@ def test_no_version_manager_but_the_owners_own_runs_outside_the_sandbox(user):
     write(user / "project/sh", f"#!/bin/sh\n: > {mark}")
     assert resolve_command(["tool"], user, f"{user}/project:{user}/.pyenv/shims:/bin").program == str(chosen)
     assert not mark.exists()
+
+
+def test_a_bundle_brings_its_installed_interpreter_and_nothing_else_wherever_the_state_lies(user, monkeypatch):
+    monkeypatch.setattr("gatepost.daemon.runner.sandbox.command.SYSTEM", [user / "opt"])
+    state, node = user / "opt/gatepost", write(user / "node/bin/node")
+    program = write(state / "files/bin/run", "#!/usr/bin/env node\n")
+    write(state / "files/pyvenv.cfg")
+    write(state / "files/lib/python3/site-packages/more.pth", str(write(user / "private/key").parent))
+    assert resolve_bundled([str(program)], str(node.parent), state).runtime == (str(node.parent),)
 
 
 async def test_a_virtual_environment_brings_its_editable_installs_and_a_script_its_imports(machine):

@@ -32,7 +32,7 @@ class Launcher:
     """The device's stores, and the sandbox. A refusal from here may name a path, so only its code may leave."""
 
     def __init__(self, home: Home, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self._state = settings, home.root
         hub_keys = [Path(path).expanduser().absolute() for path in (settings.keys, settings.tls_key) if path]
         self.sandbox = Sandbox(home, settings.sandbox, hub_keys)
         self.vault = Vault(home.device / "vault")
@@ -118,7 +118,7 @@ class Launcher:
             session.evidence = await self.cache.verify(package)
             files = self.cache.folder_of(package)
             start = package.invocation(files, record.settings, secrets)
-            command = await trio.to_thread.run_sync(resolve_bundled, start.argv, record.path)
+            command = await trio.to_thread.run_sync(resolve_bundled, start.argv, record.path, self._state)
             env, code = record.env | start.env, [files]
             if package.builtin:  # In a checkout, the package's folders are links.
                 code += [path.resolve() for path in files.iterdir() if path.is_symlink()]

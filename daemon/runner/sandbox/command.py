@@ -50,18 +50,19 @@ def resolve_command(argv: Sequence[str], cwd: Path | str, path: str) -> Command:
     return search.command(search.require(argv[0]), argv, words_of(argv)[1:])
 
 
-def resolve_bundled(argv: Sequence[str], path: str) -> Command:
+def resolve_bundled(argv: Sequence[str], path: str, state: Path) -> Command:
     """As `resolve_command`, for a command that its owner did not write, and whose runtime they are not shown.
 
-    Only installed programs are followed, so nothing in a bundle can add to what its provider may read.
+    Only installed programs are followed, so nothing in a bundle can add to what its provider may read. Bundles
+    are kept in `state`, which may itself lie in a system folder.
     """
     _check_words(argv)
     search, program = _Search(Path("/"), path), Path(argv[0])
-    if search.is_installed(argv[0]):
+    if search.is_installed(argv[0], state):
         program = search.require(argv[0])
     elif not shutil.which(program):
         raise Refusal(Code.COMMAND_NOT_FOUND, f"`{program.name}` was not found, or is not executable.")
-    elif (interpreter := _interpreter_of(program)) and search.is_installed(interpreter):
+    elif (interpreter := _interpreter_of(program)) and search.is_installed(interpreter, state):
         search.require(interpreter)
     return search.command(program, argv, [word for word in words_of(argv)[1:] if re.fullmatch(r"[\w.+-]+", word)])
 
@@ -118,10 +119,12 @@ class _Search:
             tuple(sorted((str(link), text) for link, text in self.links.items())),
         )
 
-    def is_installed(self, name: str) -> bool:
+    def is_installed(self, name: str, state: Path) -> bool:
         """Whether it could only be a program of the system's, of the owner's PATH, or Gatepost's own interpreter."""
-        folder = os.path.dirname(os.path.normpath(name))
-        return "/" not in name or name == sys.executable or folder in self.path or within(Path(folder), SYSTEM)
+        if "/" not in name or name == sys.executable:
+            return True
+        folder = Path(os.path.normpath(name)).parent
+        return (str(folder) in self.path or within(folder, SYSTEM)) and not within(real(folder), [real(state)])
 
     def require(self, name: str) -> Path:
         if program := self.include(name):

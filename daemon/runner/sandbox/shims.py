@@ -22,7 +22,7 @@ def behind_shim(shim: Path, cwd: Path) -> Path | None:
     root, home = shim.parent.parent, Path.home()
     name = root.name.lstrip(".")
     named = (os.environ.get(f"{name.upper()}_{suffix}") for suffix in ("ROOT", "DATA_DIR"))
-    usual = (home / f".{name}", home / ".local/share" / name, *filter(None, named))
+    usual = [home / f".{name}", home / ".local/share" / name, *map(Path, filter(None, named))]
     if name not in _MANAGERS or not (real(root) in map(real, usual) or within(real(root), SYSTEM)):
         return None
     path = os.pathsep.join([*os.get_exec_path(), str(home / ".local/bin"), *_INSTALLED])
