@@ -190,7 +190,8 @@ class _Reader:
             url, headers = self._url(server.url), self._headers()
         elif server.command and server.command.strip():
             command, env = self._command(server.command.strip()), self._env()
-            cwd = self._path(server.cwd) if server.cwd else self._scope.workspace and str(self._scope.workspace)
+            workspace = self._scope.workspace
+            cwd = self._path(server.cwd) if server.cwd else str(workspace) if workspace else None
         else:
             raise Unusable("It has neither a command nor a URL.")
         secret = self._secret | {name for name, value in (env | headers).items() if looks_secret(name, value)}
