@@ -8,12 +8,13 @@ from urllib.parse import parse_qsl, unquote
 
 import msgspec
 
-from gatepost.protocol.codec import convert, parse_json, to_json
+from gatepost.protocol.codec import convert, to_json
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.work import RefusedCall
 
 from ..agents import Agent
 from ..hub import Hub
+from ..parsing import parse_request
 from . import claims, sessions, tool_calls
 from .tool_calls import Download
 
@@ -105,7 +106,7 @@ async def answer(hub: Hub, agent: Agent, route: Route, parameters: list[str], qu
     if route.method == "GET":
         request = _read_query(query, route.request)
     else:
-        request = convert(parse_json(body or b"{}", hub.settings.max_json_depth), route.request)
+        request = convert(await parse_request(body or b"{}", hub.settings.max_json_depth), route.request)
     value = await route.handler(hub, agent, request, *parameters)
     if value is None:
         return Answer(204, b"")
