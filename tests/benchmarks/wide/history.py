@@ -13,6 +13,7 @@ import trio
 
 from gatepost.daemon.hub.database import open_database
 from gatepost.daemon.hub.retention import prune
+from gatepost.daemon.runner.journal.store import Changes, SqliteStore
 from tests.support.stack import wait_until
 
 from .callers import McpCaller, prose, stamp_of, write
@@ -50,23 +51,31 @@ def journal(rig):
         stack.device.wait_connected()
         read()
 
-    for settled, cut_short in (1000, 1), (100_000, 1), (0, 10_000):
+    def copy(call, count):
+        nonlocal copied
+        folder = stack.device.home.device / "journal"
+        with closing(sqlite3.connect(folder / "journal.sqlite")) as database, database:
+            database.execute(_COPY_ENTRY, (copied + 1, copied + count, call.id))
+            expect(database.total_changes, count)
+        with closing(SqliteStore(folder)) as store:  # It folds old receipts now, as it would have while they came.
+            store.commit(Changes(link=store.entry(f"{copied + count:024}").link))
+        copied += count
+
+    for settled, cut_short in (1000, 1), (100_000, 1), (100_000, 10_000):
         stamp_of((done := write(client)).text)
         hanging = pool.submit(client.call, "bench__hang", {"n": copied})
         wait_until(lambda: stack.sql("SELECT id FROM calls WHERE state = 'in_flight' AND tool = 'bench__hang'"))
         stamp_of(write(client).text)  # Its flushes cover the hanging write's.
         stack.runner.kill()
         expect((cut := hanging.result()).state, "uncertain")
-        original, count = (done, settled) if settled else (cut, cut_short - 1)
-        with closing(sqlite3.connect(stack.device.home.device / "journal/journal.sqlite")) as store, store:
-            store.execute("DELETE FROM calls WHERE call LIKE '0000%'")
-            store.execute(_COPY_ENTRY, (copied + 1, copied + count, original.id))
-            expect(store.execute("SELECT count(*) FROM calls WHERE call LIKE '0000%'").fetchone(), (count,))
-        if not settled:
-            stack.sql(_COPY_CALL, copied + 1, copied + count, cut.id)
-        copied += count
-        name = f"{settled:,} settled writes and 1 cut short" if settled else f"{cut_short:,} writes, all cut short"
-        yield Line("Journal recovery", name, measure_once(recover))
+        if settled > copied:
+            copy(done, settled - copied)
+        if cut_short > 1:
+            stack.sql(_COPY_CALL, copied + 1, copied + cut_short - 1, cut.id)
+            copy(cut, cut_short - 1)
+        yield Line(
+            "Journal recovery", f"{settled:,} writes settled, {cut_short:,} cut short", measure_once(recover, stack)
+        )
 
 
 def pruning(rig):
@@ -106,4 +115,4 @@ def cli(rig):
         stack.sql("ANALYZE")
         copied = count
         for name, command in commands.items():
-            yield Line(f"`gatepost {name}`", f"{count:,} calls stored", measure(command))
+            yield Line(f"`gatepost {name}`", f"{count:,} calls stored", measure(command, stack))
