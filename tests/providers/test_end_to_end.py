@@ -249,3 +249,14 @@ def test_what_bundle_pack_prints_is_what_plugin_add_takes(module_stack, device):
     packed = device.cli("bundle", "pack", "ours", "--out", "dist")
     device.cli("plugin", "add", "ours", "--bundle", packed["manifest"], "--sha256", packed["sha256"], "--yes")
     assert module_stack.agent().call("ours__greet").text == "Hello, world"
+
+
+def test_variables_folder_logs_and_a_routes_type_are_reached_from_the_command_line(module_stack, device):
+    script = f'echo "$WORD in $(pwd)" >&2; exec {shlex.join(fixture_server.command())}'
+    flags = "--env", "WORD=a=b", "--cwd", "files", "--read", "files"
+    device.cli("plugin", "add", "logged", "--yes", *flags, "--", "sh", "-c", script)
+    device.cli("plugin", "set", "logged", "--env", "WORD=c")
+    lines = device.cli("plugin", "logs", "logged")["lines"]
+    assert f"a=b in {device.files}" in lines and f"c in {device.files}" in lines
+    module_stack.token("routed")
+    assert device.cli("route", "add", "logged", "--token", "routed", "--type", "issues.*")["type"] == "issues.*"
