@@ -41,7 +41,7 @@ def living(processes):
 
 async def until(condition):
     with trio.fail_after(30):
-        while not condition():  # noqa: ASYNC110
+        while not condition():
             await trio.sleep(0.01)
 
 
