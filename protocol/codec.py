@@ -2,7 +2,7 @@
 
 msgspec keeps the last of two duplicate keys, which would let two readers of the same bytes see different values.
 Our own messages are compact, so they are encoded again and compared. Other people's JSON may be spaced and
-escaped freely, so there a dropped key shows as a lower count of string delimiters.
+escaped freely, so there a dropped key shows as a lower count of colons.
 """
 
 import base64
@@ -31,6 +31,8 @@ class Tagged(Message, frozen=True, tag=True, tag_field="is"):
 def _exact(text: str) -> float | Decimal:
     """A float where that loses nothing, so that a provider gets the number that the caller wrote."""
     number = float(text)
+    if len(text) <= 16 and "e" not in text and "E" not in text:  # With its point. A float holds any 15 digits.
+        return number
     return number if (shortest := repr(number)) == text or Decimal(shortest) == Decimal(text) else Decimal(text)
 
 
@@ -72,7 +74,7 @@ def parse_json(data: bytes, max_depth: int = 128) -> Any:
         raise _too_deep(max_depth) from None
     except (*MALFORMED, ArithmeticError) as error:
         raise Refusal(Code.INVALID_REQUEST, f"The JSON is malformed: {error}") from None
-    if again != data and _delimiters(again) != _delimiters(data):
+    if again != data and again.count(b":") != _colons(data):
         raise Refusal(Code.INVALID_REQUEST, "The JSON has a duplicate key.")
     return value
 
@@ -85,10 +87,12 @@ def convert(value: Any, kind: type[T], code: Code = Code.INVALID_REQUEST) -> T:
         raise Refusal(code, f"{error}.") from None
 
 
-def _delimiters(data: bytes) -> int:
-    if b"\\" not in data:
-        return data.count(b'"')
-    return data.count(b'"') - data.replace(b"\\\\", b"").count(b'\\"')
+def _colons(data: bytes) -> int:
+    """Those that are escaped count too, since encoding writes them out."""
+    if b"\\" not in data or b"\\u003" not in data:
+        return data.count(b":")
+    escapes = data.replace(b"\\\\", b"")
+    return data.count(b":") + escapes.count(b"\\u003a") + escapes.count(b"\\u003A")
 
 
 def _check_depth(value: Any, limit: int) -> None:

@@ -11,7 +11,7 @@ from gatepost.protocol.errors import Refusal
 from gatepost.protocol.frames import Progress
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
-texts = st.text('"\\u02 é好\0', max_size=6)
+texts = st.text('"\\u02: é好\0', max_size=6)
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
@@ -42,7 +42,16 @@ def test_a_duplicate_key_is_refused_however_it_is_spelt(key, first, second, esca
     assert "duplicate" in refusal_of(parse_json, document.encode()).message
 
 
-@pytest.mark.parametrize("number", ["9007199254740993", "1" * 40, "0.1234567890123456789012", "1E+400", "0.1"])
+@pytest.mark.parametrize("colon", [":", r"\u003a", r"\u003A", r"\\u003a", r"\\\u003a"])
+def test_an_escaped_colon_neither_hides_a_duplicate_key_nor_feigns_one(colon):
+    document = f'{{"a": 1, "b": "{colon}"}}'.encode()
+    assert parse_json(document) == json.loads(document)
+    assert "duplicate" in refusal_of(parse_json, document.replace(b'"b"', b'"a"')).message
+
+
+@pytest.mark.parametrize(
+    "number", ["9007199254740993", "1" * 40, "0.1234567890123456789012", "1E+400", "0.1", "1e-400", "9.000000000000003"]
+)
 def test_numbers_stay_exact(number):
     assert Decimal(to_json(parse_json(number.encode())).decode()) == Decimal(number)
 

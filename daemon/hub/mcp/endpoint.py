@@ -8,7 +8,7 @@ from urllib.parse import quote
 import trio
 
 from gatepost.protocol.catalogue import PluginName
-from gatepost.protocol.codec import Json, convert, parse_json
+from gatepost.protocol.codec import Json, convert
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.mcp import BATCHING, MODERN, RpcCode, RpcError, RpcMessage
 from gatepost.protocol.mcp_requests import fold, header_revision, id_of, read_message, revision_of
@@ -17,6 +17,7 @@ from gatepost.protocol.provider import META_KEY
 from ..agents import authenticate
 from ..asgi import Receive, Scope, Send, read_body
 from ..hub import Hub
+from ..parsing import parse_request
 from .exchange import Exchange
 from .methods import dispatch
 from .notices import stream_notices
@@ -42,7 +43,7 @@ async def serve_mcp(hub: Hub, scope: Scope, receive: Receive, send: Send) -> Non
         if scope["method"] == "POST":
             limit = settings.max_argument_bytes + _ENVELOPE_BYTES
             body = await read_body(scope, receive, limit, "max_argument_bytes and its envelope")
-            value = _parse(body, settings.max_json_depth)
+            value = await _parse(body, settings.max_json_depth)
             await (_serve_batch if type(value) is list else _serve_one)(exchange, value)
         elif scope["method"] == "GET" and exchange.takes_events and header_revision(fields) != MODERN:
             await stream_notices(exchange, None, True)
@@ -120,9 +121,9 @@ def _plugin(path: str) -> str | None:
         raise Refusal(Code.NOT_FOUND, "No plugin can have that name.", "Use /mcp or /mcp/PLUGIN.") from None
 
 
-def _parse(body: bytes, max_depth: int) -> Any:
+async def _parse(body: bytes, max_depth: int) -> Any:
     try:
-        return parse_json(body.removeprefix(BOM_UTF8), max_depth)
+        return await parse_request(body.removeprefix(BOM_UTF8), max_depth)
     except Refusal as refusal:
         if refusal.code is Code.TOO_LARGE:
             raise
