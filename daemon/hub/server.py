@@ -7,6 +7,7 @@ import resource
 import socket
 import ssl
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ from .guard import Connection, Patience, Stream
 log = structlog.get_logger()
 
 _BACKLOG = 4096
+_ACCEPTS_A_ROUND = 8
 _PATIENCE = Patience()
 _MOST_DESCRIPTORS = 65_536
 _MACOS_DESCRIPTORS = 10_240  # Its OPEN_MAX. It may refuse more, even where the hard limit is infinite.
@@ -73,14 +75,16 @@ async def serve_http(
     connections: set[Connection] = set()
     commons, descriptors, warned_at = Commons(max_held_bytes), _raise_descriptor_limit(), -math.inf
 
-    async def serve_connection(tcp: trio.SocketStream) -> None:
+    async def serve_connection(accepted: socket.socket) -> None:
         nonlocal warned_at
+        raw = trio.socket.from_stdlib_socket(accepted)
         try:
             if len(connections) >= descriptors - _OWN_DESCRIPTORS:
                 if trio.current_time() > warned_at + 60:
                     warned_at = trio.current_time()
                     log.warning("New connections are closed, as the limit on open files is near", limit=descriptors)
                 return
+            tcp = trio.SocketStream(raw)
             tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
             stream: Stream = trio.SSLStream(tcp, secure, server_side=True, https_compatible=True) if secure else tcp
             connections.add(connection := Connection(app, config, context, state, commons, stream, patience))
@@ -93,11 +97,10 @@ async def serve_http(
         except Exception:
             log.exception("A connection failed")
         finally:
-            tcp.socket.close()
+            raw.close()
 
     with sock:
         secure = _tls_context(*tls) if tls else None
-        listener = trio.SocketListener(trio.socket.from_stdlib_socket(sock))
         lifespan = Lifespan(ASGIWrapper(cast(Any, app)), config, state)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(commons.turnstile.serve)
@@ -106,11 +109,11 @@ async def serve_http(
                 await lifespan.wait_for_startup()
             async with trio.open_nursery() as handlers:
                 async with trio.open_nursery() as accepting:
-                    accept = partial(trio.serve_listeners, handler_nursery=handlers)
-                    await accepting.start(accept, serve_connection, [listener])
+                    accepting.start_soon(_accept, sock, partial(handlers.start_soon, serve_connection))
                     task_status.started()
                     await stopping.wait()
                     accepting.cancel_scope.cancel()
+                sock.close()
                 await context.terminated.set()
                 for connection in connections:
                     connection.close_if_idle()
@@ -118,6 +121,21 @@ async def serve_http(
             with suppress(trio.ClosedResourceError, trio.BrokenResourceError):
                 await lifespan.wait_for_shutdown()
             nursery.cancel_scope.cancel()
+
+
+async def _accept(sock: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+    """trio takes one connection a round. A crowd would then wait in the kernel, where no link can overtake it."""
+    sock.setblocking(False)
+    while True:
+        await trio.lowlevel.wait_readable(sock)
+        try:
+            for _ in range(_ACCEPTS_A_ROUND):
+                serve(sock.accept()[0])
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError as error:
+            log.warning("A connection cannot be accepted", cause=error.strerror)
+            await trio.sleep(0.1)
 
 
 def _raise_descriptor_limit() -> int:
