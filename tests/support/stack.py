@@ -186,7 +186,7 @@ class Machine:
         dsn = self.env.get("GATEPOST_DATABASE") or embedded_dsn(self.home.hub / "database", self.home.sockets)
         with psycopg.connect(dsn, autocommit=True, row_factory=dict_row) as connection:
             cursor = connection.execute(query, parameters or None)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
 
 class Machines:
