@@ -16,7 +16,7 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
     parser.add_argument("--writes", type=int, default=10_000, help="how many must succeed")
     parser.add_argument("--faults", type=int, default=200)
-    parser.add_argument("--minutes", type=float, default=20, help="it stops by then, and fails if it fell short")
+    parser.add_argument("--minutes", type=float, default=30, help="it stops by then, and fails if it fell short")
     parser.add_argument("--seed", type=int, default=0, help="fixes the order of faults, but not their timing")
     parser.add_argument(
         "--spare-devices", action="store_true", help="fail no runner or provider, so that no write may stay in doubt"

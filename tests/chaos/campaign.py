@@ -90,7 +90,7 @@ class Campaign:
                     if result.state == "failed_before_dispatch":
                         break
                     if result.state in ONE_EFFECT:
-                        self._written.update([n] * (tool == "write"))
+                        self._written.update([result.id] * (tool == "write"))
                         if random.random() < 0.95:  # Otherwise it acts as if it had not heard.
                             return True
             except (Refusal, OSError, http.client.HTTPException):
@@ -106,7 +106,8 @@ class Campaign:
             self.deployment.ask(Deny(call))
         else:
             self.history.approved[call] = proposal["arguments"]
-            self.deployment.ask(Approve(call, proposal["digest"]))
+            if self.deployment.ask(Approve(call, proposal["digest"]))["state"] in ONE_EFFECT:
+                self._written.add(call)  # Its agent may never hear: after a later write, a repeat is a new intent.
 
     def _mend(self):
         """Waits until each device has served a write again, and nothing is left unfinished."""
