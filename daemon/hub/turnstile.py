@@ -46,7 +46,9 @@ class Turnstile:
 
     def _open(self) -> None:
         queue, now = self._queue, trio.current_time()
-        while queue and queue[0][0] < now - _LONGEST_WAIT:
+        for _ in range(_BATCH):  # Those who are refused together come back together.
+            if not queue or queue[0][0] >= now - _LONGEST_WAIT:
+                break
             why = f"The hub could not begin the request within {_LONGEST_WAIT} s."
             queue.popleft()[1].refuse(Refusal(Code.OVERLOADED, why))
         take = queue.pop if queue and queue[0][0] < now - _BEHIND_SECONDS else queue.popleft

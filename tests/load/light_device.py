@@ -88,15 +88,16 @@ class LightDevice:
 
     async def serve(self):
         """Reconnects for ever, at the pace of a runner."""
-        pause = Backoff(cap=5)
+        pause, crowded = Backoff(cap=5), Backoff(8, 60)
         while True:
             try:
                 await self._hold()
             except Refusal as refusal:
                 if self.wire:
                     pause.reset()
+                    crowded.reset()
                 self.wire, self.failure = None, refusal
-            await pause.sleep()
+            await (crowded if self.failure.code is Code.OVERLOADED else pause).sleep()
 
     async def _hold(self):
         me, trust, signer = self.enrolment, self._trust, self._signer
