@@ -9,7 +9,6 @@ import ssl
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -109,7 +108,7 @@ async def serve_http(
                 await lifespan.wait_for_startup()
             async with trio.open_nursery() as handlers:
                 async with trio.open_nursery() as accepting:
-                    accepting.start_soon(_accept, sock, partial(handlers.start_soon, serve_connection))
+                    accepting.start_soon(_accept, sock, lambda new: handlers.start_soon(serve_connection, new))
                     task_status.started()
                     await stopping.wait()
                     accepting.cancel_scope.cancel()
