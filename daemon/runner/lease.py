@@ -70,6 +70,7 @@ class Lease:
     async def serve(self) -> None:
         """Retries for ever, as the same device. A revoked one waits to be enrolled again."""
         runner, pause = self._runner, Backoff(cap=5)
+        crowded = Backoff(8, 60)  # Refusing a whole fleet every few seconds can take all of a busy hub's time.
         while True:
             began = trio.current_time()
             try:
@@ -80,7 +81,12 @@ class Lease:
                     with suppress(Refusal):  # The hub may have rotated its keys while this device was away.
                         if await catch_up(runner.home):
                             continue
+                if self.link:
+                    crowded.reset()
                 self._lost(refusal)
+                if refusal.code is Code.OVERLOADED:
+                    await crowded.sleep()
+                    continue
                 if refusal.code is Code.DEVICE_REVOKED:
                     await self._await_enrolment()
             if trio.current_time() - began > 10:

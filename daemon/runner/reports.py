@@ -23,6 +23,7 @@ log = structlog.get_logger()
 
 _WINDOW = 1024  # Receipts on the wire at once, so that a long backlog does not flood the hub.
 _LONGEST_MESSAGE = 1000
+_JOURNALLED_READ_BYTES = 64 * 1024  # A larger reply costs more to store than its read does to repeat.
 _RECOVERIES = {
     Event.NEVER_DISPATCHED: Reply(Event.NEVER_DISPATCHED, Code.NOT_DISPATCHED),
     Event.INTERRUPTED: Reply(Event.INTERRUPTED, Code.UNCERTAIN, "The runner stopped during the call."),
@@ -76,7 +77,8 @@ class Reports:
         report = _sign(link, link.fence.link, call, reply, subject, salt)
         self._sent.pop(call, None)  # A late reply replaces a doubt, whose acknowledgement must not overwrite it.
         self._queued.pop(call, None)
-        if entry:
+        size = len(reply.result or b"") + sum(len(artifact.data) for artifact in reply.artifacts)
+        if entry and (entry.write or size <= _JOURNALLED_READ_BYTES):
             entry = entry._replace(phase=Phase.SETTLED, report=to_msgpack(report))
             with suppress(Refusal):
                 await self._journal.settle(entry)

@@ -64,7 +64,8 @@ class AbsentHub(ScriptedHub):
         self._clock, self._back_at, self.attempts, self.back = clock, 0, [], trio.Event()
         clock.rate = 1
 
-    def leave(self, seconds):
+    def leave(self, seconds, code):
+        self._code = code
         self._back_at, self.back = trio.current_time() + seconds, trio.Event()
         self.attempts.clear()
         self.cut()
@@ -74,7 +75,7 @@ class AbsentHub(ScriptedHub):
         self.attempts.append((trio.current_time(), enrolment.device, enrolment.generation, signer.public_key))
         if trio.current_time() < self._back_at:
             self._clock.autojump_threshold = 0
-            raise Refusal(Code.TRANSPORT, "The hub cannot be reached.")
+            raise Refusal(self._code)
         self._clock.autojump_threshold = float("inf")
         self.back.set()
         async with super()._connect(trust, signer, enrolment, catalogue) as connected:
@@ -84,7 +85,7 @@ class AbsentHub(ScriptedHub):
 async def test_a_runner_waits_for_an_absent_hub_with_capped_back_off_as_the_same_device(tmp_path, mock_clock):
     async with AbsentHub(tmp_path, mock_clock).running() as hub:
         with structlog.testing.capture_logs() as logs:
-            hub.leave(600)
+            hub.leave(600, Code.TRANSPORT)
             await hub.back.wait()
             await until(lambda: hub.runner.lease.link)
         assert (await hub.send(hub.frame())).outcome == "succeeded"
@@ -94,3 +95,12 @@ async def test_a_runner_waits_for_an_absent_hub_with_capped_back_off_as_the_same
     assert len({round(pause, 1) for pause in pauses[10:]}) > 10  # So that a fleet does not return in step.
     assert {attempt[1:] for attempt in hub.attempts} == {(DEVICE, 1, hub.device_key.public_key)}
     assert [entry["event"] for entry in logs].count("no link") == 1
+
+
+async def test_a_runner_gives_an_overloaded_hub_more_time(tmp_path, mock_clock):
+    async with AbsentHub(tmp_path, mock_clock).running() as hub:
+        hub.leave(600, Code.OVERLOADED)
+        await hub.back.wait()
+        await until(lambda: hub.runner.lease.link)
+    pauses = [after[0] - before[0] for before, after in pairwise(hub.attempts)]
+    assert 4 <= pauses[0] < 10 and all(30 <= pause < 62 for pause in pauses[3:])
