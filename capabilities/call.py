@@ -6,6 +6,8 @@ which body. `Fence.check` settles what can, so a runner asks it again just befor
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from gatepost.protocol.calls import LISTING, Approval, Authority, Body, PathCaveat, authority_of
 from gatepost.protocol.catalogue import Connection, Id, Tool
 from gatepost.protocol.codec import Message, convert, parse_json
@@ -43,8 +45,7 @@ class Capability(Message, frozen=True, omit_defaults=True):
     paths: tuple[PathCaveat, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class VerifiedCall:
+class VerifiedCall(msgspec.Struct, frozen=True):
     id: str
     capability: Capability
     body: Body

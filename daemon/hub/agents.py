@@ -2,8 +2,9 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
+
+import msgspec
 
 from gatepost.capabilities.tokens import Chain, matches, verify_token
 from gatepost.protocol.catalogue import exposed_name
@@ -16,8 +17,7 @@ from .hub import Hub
 _chain = lru_cache(maxsize=1024)(verify_token)  # Signatures alone, which cannot go stale.
 
 
-@dataclass(frozen=True, slots=True)
-class Agent:
+class Agent(msgspec.Struct, frozen=True):
     chain: Chain
     owner: str
 

@@ -1,5 +1,6 @@
 """Carries a call to the link that holds its device. It stores nothing, and never waits for a device."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from gatepost.daemon.actors.mailbox import Mailbox
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from .link import Link
 
 T = TypeVar("T")
+Carried = tuple[Dispatch, str | None]
+"""A call, and the link that has claimed it."""
 
 
 class Bridge:
@@ -28,7 +31,7 @@ class Bridge:
         self.hub = hub
         self.links: dict[str, Link] = {}
         """This pod's, by device id."""
-        self.mailbox: Mailbox[tuple[Dispatch, str | None]] = Mailbox(4096)
+        self.mailbox: Mailbox[Carried] = Mailbox(4096)
 
     @property
     def redis_up(self) -> bool | None:
@@ -100,18 +103,22 @@ class Bridge:
 
     async def serve(self) -> None:
         async for batch in self.mailbox.batches():
-            for dispatch, claimed_by in batch:
-                await self.send(dispatch, claimed_by)
+            await self.send(batch)
 
-    async def send(self, dispatch: Dispatch, claimed_by: str | None) -> None:
+    async def send(self, batch: Sequence[Carried]) -> None:
         """Once, and only on the link that claimed the call."""
-        link = self.links.get(dispatch.device)
-        try:
-            if link is None or link.nonce != claimed_by or link.wire.ended:
-                raise Refusal(Code.TRANSPORT, "The link to the device was lost.")
-            link.send(dispatch)
-        except Refusal as refusal:
-            await self.hub.settlement.send(Settle(Move.interrupt(dispatch.call, refusal.message)))
+        groups: dict[tuple[str, str | None], list[Dispatch]] = {}
+        for dispatch, claimed_by in batch:
+            groups.setdefault((dispatch.device, claimed_by), []).append(dispatch)
+        for (device, claimed_by), dispatches in groups.items():
+            link = self.links.get(device)
+            try:
+                if link is None or link.nonce != claimed_by or link.wire.ended:
+                    raise Refusal(Code.TRANSPORT, "The link to the device was lost.")
+                link.send(dispatches)
+            except Refusal as refusal:
+                for dispatch in dispatches:
+                    await self.hub.settlement.send(Settle(Move.interrupt(dispatch.call, refusal.message)))
 
 
 def offline(name: str) -> Refusal:

@@ -41,7 +41,10 @@ class Share:
 
     def add(self, data: bytes) -> None:
         budget, own = self.budget, self._counted
-        size = self._size + len(data) + _CONTAINER_BYTES * (data.count(b"[") + data.count(b"{"))
+        size = self._size + len(data)
+        for opening in b"[{":
+            if opening in data:  # Searching is far quicker than counting.
+                size += _CONTAINER_BYTES * data.count(opening)
         if size > SMALL_BYTES and data:
             others = budget.held - own
             if others and others + size > budget.limit:

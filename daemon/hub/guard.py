@@ -11,8 +11,8 @@ This stands in for hypercorn 0.18's `TCPServer` and `TaskGroup`, and reaches int
 | a peer that stops reading blocks sends and shutdown  | a send can be cancelled, and a write has a deadline   |
 | a handler that leaves messages unread leaks a socket | its inbox closes when it returns                      |
 
-A connection has a reader, a writer and the handler of its current request. Handlers only queue bytes for the writer,
-so cancelling one never tears a frame, and a response's head and body leave in one write.
+A connection has a reader, a writer and the handler of its current request. A handler writes what the socket takes at
+once, and leaves the rest to the writer, so cancelling one never tears a frame. A response's head waits for its body.
 
 Each HTTP request waits its turn in the commons, and has a `share` of memory in its scope, which its body fills.
 """
@@ -154,6 +154,7 @@ class Connection:
         self._handlers: trio.Nursery
         self._backlog: list[bytes] = []
         self._backlog_bytes = 0
+        self._corked = False
         self._work, self._room = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
 
     async def serve(self) -> None:
@@ -182,12 +183,18 @@ class Connection:
 
     async def _handle(self, scope: Scope, inbox: _Inbox, send: Callable[[_Message | None], Awaitable[None]]) -> None:
         async def send_when_room(message: _Message) -> None:
-            if message.get("more_body") or message["type"] == "websocket.send":
-                await trio.lowlevel.checkpoint()  # These come in loops, which must not hog the hub.
             while self._backlog_bytes > _BACKLOG_BYTES:
                 await self._room.park()
             if not self._closing:
-                await send(message)
+                self._corked = True
+                try:
+                    await send(message)
+                finally:
+                    self._corked = False
+                if message["type"] != "http.response.start" or self._backlog_bytes > _BACKLOG_BYTES:
+                    self._write_now()
+            if message.get("more_body") or message["type"] == "websocket.send":
+                await trio.lowlevel.checkpoint()  # These come in loops, which must not hog the hub.
 
         scope["commons"] = self._commons
         try:
@@ -226,10 +233,10 @@ class Connection:
                 while data := await self._receive():
                     if not self._idle:
                         self._allow(math.inf)
-                    elif not self._in_head:
-                        self._in_head = True
-                        self._allow(self._patience.head)
+                    begins, self._in_head = self._idle and not self._in_head, self._idle
                     await self._http.handle(RawData(data))
+                    if begins and self._in_head:
+                        self._allow(self._patience.head)
                     if self._http.spent:
                         break
                     while len(self._backlog) > _BACKLOG_PIECES:  # It sends pings and reads no pongs.
@@ -260,14 +267,29 @@ class Connection:
             if event.data and not self._closing:
                 self._backlog.append(event.data)
                 self._backlog_bytes += len(event.data)
-                self._count_unread()
-                if self._work:
-                    self._work.unpark()
+                if not self._corked:
+                    self._wake_writer()
         elif isinstance(event, Updated):
             self._idle, self._in_head = event.idle, False
             self._allow(self._patience.idle if event.idle else math.inf)
         else:
             self._close()
+
+    def _write_now(self) -> None:
+        """Most answers fit the socket's buffer, and so need neither the writer nor a deadline."""
+        if self._work and self._stream is self._tcp and 0 < self._backlog_bytes <= _SLICE:
+            data = b"".join(self._backlog)
+            with suppress(OSError):  # The writer meets it again.
+                rest = data[os.write(self._tcp.socket.fileno(), data) :]
+                self._backlog, self._backlog_bytes = [rest] if rest else [], len(rest)
+                if self._room:
+                    self._room.unpark_all()
+        if self._backlog:
+            self._wake_writer()
+
+    def _wake_writer(self) -> None:
+        self._count_unread()
+        self._work.unpark()
 
     async def _write(self) -> None:
         with self._writing, suppress(*_GONE, trio.TooSlowError):
@@ -288,11 +310,7 @@ class Connection:
         """A function of its own, so that an idle connection does not keep its last answer in a variable."""
         data = memoryview(b"".join(self._backlog))
         self._backlog.clear()
-        sent = 0
-        if self._stream is self._tcp:  # Most answers fit the socket's buffer, and so need no deadline.
-            with suppress(BlockingIOError):
-                sent = os.write(self._tcp.socket.fileno(), data)
-        for start in range(sent, len(data), _SLICE):
+        for start in range(0, len(data), _SLICE):
             with trio.fail_after(self._patience.stall):
                 await self._stream.send_all(data[start : start + _SLICE])
         self._backlog_bytes -= len(data)

@@ -1,9 +1,10 @@
 """The hub's end of one device's link: its lease, its fence, and the calls that were sent on it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from secrets import token_hex
 
+import msgspec
 import structlog
 import trio
 
@@ -32,8 +33,7 @@ SQL = load_queries(__file__)
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True, slots=True)
-class Sent:
+class Sent(msgspec.Struct, frozen=True):
     kept: bool
     contract: Contract | None
     deadline: float
@@ -85,9 +85,15 @@ class Link:
         self.sent[dispatch.call] = Sent(dispatch.kept, dispatch.contract, trio.current_time() + dispatch.seconds)
         return self.nonce
 
-    def send(self, dispatch: Dispatch) -> None:
-        signer, now = self.signer, self.now()
-        capability = Capability(
+    def send(self, dispatches: Sequence[Dispatch]) -> None:
+        now = self.now()
+        signed = self.signer.sign_together(Purpose.CALL, [self._capability(dispatch, now) for dispatch in dispatches])
+        for dispatch, capability in zip(dispatches, signed, strict=True):
+            self.wire.post(Call(dispatch.call, capability, dispatch.body))
+
+    def _capability(self, dispatch: Dispatch, now: int) -> Capability:
+        signer = self.signer
+        return Capability(
             key=signer.id,
             owner=self.device.owner,
             device=self.device.id,
@@ -105,7 +111,6 @@ class Link:
             approval=dispatch.terms.approval,
             paths=dispatch.terms.paths,
         )
-        self.wire.post(Call(dispatch.call, signer.sign(Purpose.CALL, capability), dispatch.body))
 
     async def serve(self) -> None:
         """Runs the link until it ends, then leaves its open calls in doubt."""

@@ -51,6 +51,7 @@ class Move(msgspec.Struct, omit_defaults=True):
     authority_digest: str | None = None
     body_digest: str | None = None
     receipt_at: int | None = None
+    signature_size: int | None = None
     receipt_size: int | None = None
     result_size: int | None = None
 
@@ -140,8 +141,9 @@ class Settlement:
         for settle in batch:
             move = settle.move
             if settle.receipt:
-                move.receipt_at, move.receipt_size = len(blob) + 1, len(settle.receipt.payload)
-                blob += settle.receipt.signature + settle.receipt.payload
+                signature, payload = settle.receipt.signature, settle.receipt.payload
+                move.receipt_at, move.signature_size, move.receipt_size = len(blob) + 1, len(signature), len(payload)
+                blob += signature + payload
             if settle.kept_result is not None:
                 move.result_size = len(settle.kept_result)
                 blob += settle.kept_result

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from secrets import token_hex
 
+import trio
+
 from gatepost.capabilities.call import Fence
 from gatepost.capabilities.keys import Purpose, Signer
 from gatepost.capabilities.tickets import GestureTicket, LeaseGrant, LeaseProof, order_digest
 from gatepost.capabilities.trust import Trust, check_validity
 from gatepost.daemon.wire import Wire
+from gatepost.protocol.calls import Receipt
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.frames import Signed
 from gatepost.protocol.orders import Order
@@ -33,6 +36,8 @@ class Link:
         self.precise = False
         """The last grant came quickly. A slow one may have set hub time too early, so that calls seem misdated."""
         self._offset = 0
+        self._unsigned: list[Receipt] = []
+        self._signed: list[Signed] = []
 
     def now(self) -> int:
         return self.hub_time(self.clock())
@@ -55,6 +60,16 @@ class Link:
     def gesture(self, order: Order, user: str) -> Signed:
         ticket = GestureTicket(self.fence.link, token_hex(16), order_digest(order), user, self.now())
         return self.signer.sign(Purpose.GESTURE, ticket)
+
+    async def sign(self, receipt: Receipt) -> Signed:
+        """Yields once, so that the receipts of calls that end together share a signature."""
+        unsigned, signed, index = self._unsigned, self._signed, len(self._unsigned)
+        unsigned.append(receipt)
+        await trio.lowlevel.checkpoint()
+        if not signed:
+            self._unsigned, self._signed = [], []
+            signed += self.signer.sign_together(Purpose.RECEIPT, unsigned)
+        return signed[index]
 
     def forget_expired(self) -> None:
         """Only when every frame that has arrived has been handled."""

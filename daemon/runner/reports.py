@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from gatepost.capabilities.keys import Purpose
 from gatepost.protocol.calls import Receipt, Reply, Subject
@@ -74,15 +75,16 @@ class Reports:
         salt: str = "",
     ) -> None:
         """Reports how a call on this link ended. What it says is true even if the journal cannot take it."""
-        report = _sign(link, link.fence.link, call, reply, subject, salt)
+        signed = await link.sign(_account(link, link.fence.link, call, reply, subject, salt))
+        report = Report(signed, salt, reply.result, reply.artifacts)
         self._sent.pop(call, None)  # A late reply replaces a doubt, whose acknowledgement must not overwrite it.
         self._queued.pop(call, None)
         size = len(reply.result or b"") + sum(len(artifact.data) for artifact in reply.artifacts)
         if entry and (entry.write or size <= _JOURNALLED_READ_BYTES):
-            entry = entry._replace(phase=Phase.SETTLED, report=to_msgpack(report))
+            entry = replace(entry, phase=Phase.SETTLED, report=to_msgpack(report))
             with suppress(Refusal):
                 await self._journal.settle(entry)
-            entry = entry._replace(report=None)
+            entry = replace(entry, report=None)
         self._add(call, _Unacknowledged(reply.outcome, report, entry))
 
     async def repeat(self, link: Link, call: str, sent_on: str, otherwise: Reply) -> None:
@@ -100,7 +102,7 @@ class Reports:
             return
         if entry or (not remembered and sent_on != link.fence.link):
             otherwise = Reply(Event.INTERRUPTED, Code.UNCERTAIN, "The device's journal does not go back that far.")
-        self._add(call, _Unacknowledged(otherwise.outcome, _sign(link, sent_on, call, otherwise, None, ""), None))
+        self._add(call, _Unacknowledged(otherwise.outcome, _sign(link, sent_on, call, otherwise, None), None))
 
     async def acknowledge(self, ack: Ack) -> None:
         held = self._sent.get(ack.call)
@@ -111,7 +113,7 @@ class Reports:
             log.warning("the hub refused a receipt", call=ack.call)
         if entry := held.entry:
             bare = to_msgpack(Report(held.report.receipt)) if entry.write else None
-            await self._journal.acknowledge(entry._replace(phase=Phase.SETTLED, report=bare))
+            await self._journal.acknowledge(replace(entry, phase=Phase.SETTLED, report=bare))
         self._submit()
 
     def _recover(self, link: Link, entry: Entry) -> _Unacknowledged:
@@ -121,8 +123,8 @@ class Reports:
         else:
             outcome = RECOVERED[Phase(entry.phase), bool(entry.write)]
             subject = _subject(entry.subject) if entry.subject else None
-            report = _sign(link, entry.link, entry.call, _RECOVERIES[outcome], subject, "")
-        return _Unacknowledged(outcome, report, entry._replace(report=None))
+            report = _sign(link, entry.link, entry.call, _RECOVERIES[outcome], subject)
+        return _Unacknowledged(outcome, report, replace(entry, report=None))
 
     def _add(self, call: str, held: _Unacknowledged) -> None:
         self._queued[call] = held
@@ -136,8 +138,13 @@ class Reports:
             link.wire.post(held.report)
 
 
-def _sign(link: Link, sent_on: str, call: str, reply: Reply, subject: Subject | None, salt: str) -> Report:
-    receipt = Receipt(
+def _sign(link: Link, sent_on: str, call: str, reply: Reply, subject: Subject | None) -> Report:
+    """For a reply with no result."""
+    return Report(link.signer.sign(Purpose.RECEIPT, _account(link, sent_on, call, reply, subject, "")))
+
+
+def _account(link: Link, sent_on: str, call: str, reply: Reply, subject: Subject | None, salt: str) -> Receipt:
+    return Receipt(
         device=link.fence.device,
         generation=link.fence.generation,
         link=sent_on,
@@ -151,4 +158,3 @@ def _sign(link: Link, sent_on: str, call: str, reply: Reply, subject: Subject | 
         artifacts=tuple(map(reference, reply.artifacts)),
         masked=reply.masked,
     )
-    return Report(link.signer.sign(Purpose.RECEIPT, receipt), salt, reply.result, reply.artifacts)

@@ -7,7 +7,9 @@ import pty
 import subprocess
 
 import pytest
+import trio
 
+from gatepost import AsyncClient
 from gatepost.daemon.admin.audit import check_record
 from gatepost.protocol.codec import convert
 from gatepost.protocol.errors import Refusal
@@ -181,3 +183,17 @@ def test_an_auditor_checks_an_export_with_public_keys_alone(stack, machines):
     ):
         with pytest.raises(Refusal):
             check_record(convert(altered, CallRecord))
+
+
+def test_receipts_that_share_a_signature_are_each_checked_alone(stack):
+    token = stack.token("crowded")
+
+    async def crowd():
+        async with AsyncClient(stack.url, token) as client, trio.open_nursery() as nursery:
+            for number in range(100):
+                nursery.start_soon(client.call, "fx__echo", {"text": str(number)})
+
+    trio.run(crowd)
+    records = convert(stack.cli("calls", "export", "--token", "crowded"), list[CallRecord])
+    assert [check_record(record) for record in records] == [1] * 100
+    assert len({record.timeline[0].receipt.signature[:128] for record in records}) < 100

@@ -3,6 +3,7 @@
 import pytest
 import trio
 import trio.testing
+from msgspec.structs import replace
 
 from gatepost.daemon.runner.journal import Entry, Journal
 from gatepost.protocol.states import Phase
@@ -40,7 +41,7 @@ async def test_a_held_record_is_written_within_a_moment(journal, mock_clock):
 
 
 async def test_much_held_data_is_written_at_once(journal):
-    await journal.settle(READ._replace(report=bytes(9 << 20)))
+    await journal.settle(replace(READ, report=bytes(9 << 20)))
     while not journal.commits:  # The clock stands still.
         await trio.testing.wait_all_tasks_blocked()
     assert len(journal.commits[0]["call"].report) == 9 << 20

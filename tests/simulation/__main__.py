@@ -5,12 +5,10 @@ import sys
 import time
 import traceback
 from collections import Counter
-from contextlib import ExitStack, closing
 
-from tests.simulation.database import Server
+from tests.simulation.database import open_server
 from tests.simulation.faults import FAULTS, plan_of
 from tests.simulation.workload import how_to_replay, simulate
-from tests.support.postgres import running_postgres
 
 
 def main():
@@ -18,12 +16,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--runs", type=int, default=1, help="how many seeds")
     parser.add_argument("--trace", action="store_true", help="print every step, fault and call")
-    parser.add_argument("--database", help="the DSN of an empty database; without one, it starts a server")
     options = parser.parse_args()
     hit, writes, failed, began = Counter(), Counter(), 0, time.monotonic()
-    with ExitStack() as stack:
-        dsn = options.database or stack.enter_context(running_postgres()).new_database()
-        server = stack.enter_context(closing(Server(dsn)))
+    with open_server() as server:
         for seed in range(options.seed, options.seed + options.runs):
             try:
                 world = simulate(server, seed)

@@ -1,11 +1,9 @@
-from contextlib import closing
-
 import pytest
 
-from tests.simulation.database import Server
+from tests.simulation.database import open_server
 
 
 @pytest.fixture(scope="module")
-def server(postgres):
-    with closing(Server(postgres.new_database())) as opened:
+def server():
+    with open_server() as opened:
         yield opened

@@ -7,6 +7,7 @@ functions that read the simulated clock.
 
 import math
 import random
+from contextlib import closing, contextmanager
 
 import psycopg
 import trio
@@ -18,6 +19,7 @@ from gatepost.daemon.hub.database import DatabaseLost, migrate
 from gatepost.daemon.hub.database.connection import Connection, connect
 from tests.simulation.determinism import latency, now
 from tests.simulation.faults import COMMITS
+from tests.support.postgres import running_postgres
 
 _OPTIONS = "search_path=public,pg_catalog sim.now=0 sim.clock=0 synchronous_commit=off jit=off enable_seqscan=off"
 _CLOCK = "CREATE FUNCTION public.{}() RETURNS timestamptz STABLE LANGUAGE sql AS $$ SELECT to_timestamp({}) $$"
@@ -90,6 +92,13 @@ class Server:
     def close(self):
         for connection in (self.admin, *self.backends):
             connection.close()
+
+
+@contextmanager
+def open_server():
+    """Of its own: NOTIFY takes a lock that all of a server's databases share, and a wait for it would change a run."""
+    with running_postgres() as postgres, closing(Server(postgres.new_database())) as server:
+        yield server
 
 
 class Session:

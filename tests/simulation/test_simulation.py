@@ -41,19 +41,17 @@ def test_with_no_faults_every_call_succeeds(server):
     assert history.events
 
 
-def test_a_seed_replays_to_the_microsecond_in_another_process(server, postgres):
-    seed = ROUND - 1
-    world = first_run(server, seed)
-    replay = subprocess.run(
-        [sys.executable, *how_to_replay(seed).split("python ")[1].split(), "--database", postgres.new_database()],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"PYTHONHASHSEED": "1"},
-        capture_output=True,
-        text=True,
-    )
-    expected = [*world.faults.trace, *map(str, world.history.calls.values())]
-    assert replay.stdout.splitlines()[: len(expected)] == expected, replay.stderr
-    assert len(expected) > 100
+def trace_of(seed, runs):
+    command = [sys.executable, *how_to_replay(seed).split("python ")[1].split(), "--runs", str(runs)]
+    environment = os.environ | {"PYTHONHASHSEED": str(seed)}
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=environment, text=True)
+    return output.splitlines()[:-3]
+
+
+def test_a_seed_replays_to_the_microsecond_in_another_process():
+    alone, after_another = trace_of(2, 1), trace_of(1, 2)
+    assert len(after_another) > len(alone) > 100
+    assert after_another[-len(alone) :] == alone
 
 
 def without_the_flush(monkeypatch):

@@ -5,6 +5,7 @@ pod claims it, or else anyone may close it as never sent. Whoever waits for a ke
 outcome comes back in a letter, and since letters can be lost, the pod where its caller waits also watches its row.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -21,7 +22,7 @@ from gatepost.protocol.orders import Order, Request, read
 from gatepost.protocol.states import State
 
 from ..authority import Device
-from ..bridge import Bridge, offline
+from ..bridge import Bridge, Carried, offline
 from ..database import load_queries
 from ..drafts import Dispatch
 from ..hub import Hub
@@ -83,14 +84,16 @@ class ClusterBridge(Bridge):
         if self.link_to(device) is None:
             await self._question(device, None, _REACH_SECONDS)
 
-    async def send(self, dispatch: Dispatch, claimed_by: str | None) -> None:
-        call = dispatch.call
-        if not dispatch.kept and call not in self._origins:
-            self._reads[call] = None
-        if claimed_by:
-            await super().send(dispatch, claimed_by)
-            return
-        device = self.hub.authorities.last[dispatch.device].device
+    async def send(self, batch: Sequence[Carried]) -> None:
+        for dispatch, claimed_by in batch:
+            if not dispatch.kept and dispatch.call not in self._origins:
+                self._reads[dispatch.call] = None
+            if not claimed_by:
+                self._pass_on(dispatch)
+        await super().send([carried for carried in batch if carried[1]])
+
+    def _pass_on(self, dispatch: Dispatch) -> None:
+        call, device = dispatch.call, self.hub.authorities.last[dispatch.device].device
         if device.pod is None or device.link is None:
             self._close(call, offline(device.name))
             return

@@ -86,18 +86,20 @@ class Claims:
                 await self._close(carry, lost)
                 await hub.settlement.send(Settle(Move.interrupt(carry.call, lost.message)))
             return again
+        claimed = []
         for carry, claim, dispatch in reserved:
             stale, terms, seconds = rows.get(carry.call, (False, None, None))
             if seconds is not None:
                 dispatch.seconds = seconds
                 dispatch.terms = msgspec.json.decode(terms, type=Terms) if terms else Terms()
-                await bridge.send(dispatch, claim.link)
+                claimed.append((dispatch, claim.link))
                 continue
             bridge.release(carry.device, carry.call)
             if stale:
                 again.append(carry)
             else:
                 await self._close(carry, Refusal(Code.NOT_DISPATCHED))
+        await bridge.send(claimed)
         return again
 
     def _reserve(self, carry: Carry) -> tuple[_Claim, Dispatch]:

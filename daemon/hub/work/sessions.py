@@ -39,7 +39,7 @@ class Stored(msgspec.Struct):
         if agent.lineage == self.lineage:
             return agent
         chain = dataclasses.replace(agent.chain, lineage=self.lineage, caveats=_CAVEATS.decode(self.caveats))
-        return dataclasses.replace(agent, chain=chain)
+        return Agent(chain, agent.owner)
 
 
 async def find_session(db: Executor, agent: Agent, session: str) -> Stored:

@@ -9,10 +9,11 @@ A commit that needs a flush, or is large, runs in a thread. The others take less
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+import msgspec
 import trio
+from msgspec.structs import replace
 
 from gatepost.capabilities.call import Capability, VerifiedCall
 from gatepost.daemon.actors.mailbox import Mailbox, Promise
@@ -30,8 +31,7 @@ _HELD_BYTES = 8 * 1024 * 1024
 _HELD_SECONDS = 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class DispatchedCall:
+class DispatchedCall(msgspec.Struct, frozen=True):
     """A call whose dispatch is in the journal. Only `Journal.dispatch` makes one, and a provider takes nothing else."""
 
     id: str
@@ -39,27 +39,27 @@ class DispatchedCall:
     body: Body
 
 
-class _PutCall(NamedTuple):
+class _PutCall(msgspec.Struct, frozen=True):
     call: str
     entry: Entry | None
     flush: bool = False
     done: Promise[None] | None = None
 
 
-class _PutEvent(NamedTuple):
+class _PutEvent(msgspec.Struct, frozen=True):
     key: str
     event: bytes | None
     flush: bool = False
     done: Promise[None] | None = None
 
 
-class _PutLink(NamedTuple):
+class _PutLink(msgspec.Struct, frozen=True):
     link: str
     flush: bool
     done: Promise[None]
 
 
-class _Read(NamedTuple):
+class _Read(msgspec.Struct, frozen=True):
     query: Callable[[Store], Any]
     done: Promise[Any]
 
@@ -81,7 +81,7 @@ class Journal:
 
     async def dispatch(self, call: VerifiedCall, admitted: Entry) -> DispatchedCall:
         """On return the record is written, and a write's is flushed."""
-        entry = admitted._replace(phase=Phase.DISPATCHED)
+        entry = replace(admitted, phase=Phase.DISPATCHED)
         await self._commit(_PutCall(call.id, entry, entry.write, Promise()))
         return DispatchedCall(call.id, call.capability, call.body)
 
@@ -91,7 +91,7 @@ class Journal:
 
     async def acknowledge(self, entry: Entry) -> None:
         """A write is remembered for as long as its link is, since the hub may ask about it again."""
-        await self.mailbox.send(_PutCall(entry.call, entry._replace(acknowledged=True) if entry.write else None))
+        await self.mailbox.send(_PutCall(entry.call, replace(entry, acknowledged=True) if entry.write else None))
 
     async def begin_link(self, link: str) -> None:
         await self._commit(_PutLink(link, True, Promise()))

@@ -12,7 +12,10 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
+from msgspec.structs import astuple
 
 from gatepost.daemon.home import private_folder
 from gatepost.protocol.errors import Code, Refusal
@@ -36,7 +39,7 @@ _SCHEMA = f"""
 """
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True):
     call: str
     link: str
     write: bool
@@ -145,7 +148,7 @@ class SqliteStore:
     def _apply(self, changes: Changes) -> None:
         run = self._db.executemany
         if kept := [entry for entry in changes.calls.values() if entry]:
-            run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", kept)
+            run("REPLACE INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", map(astuple, kept))
         if len(kept) < len(changes.calls):
             run("DELETE FROM calls WHERE call = ?", [(call,) for call, entry in changes.calls.items() if not entry])
         if changes.events:
