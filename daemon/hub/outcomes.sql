@@ -5,4 +5,6 @@ FROM calls c LEFT JOIN bodies b ON b.call = c.id
 WHERE c.id = %(call)s
 
 -- name: collect
-UPDATE calls SET collected = true WHERE id = %(call)s AND state = %(state)s AND NOT collected
+-- It waits for no flush. If a crash loses it, a repeat gets this result again, and runs nothing.
+UPDATE calls SET collected = true
+WHERE id = %(call)s AND state = %(state)s AND NOT collected AND set_config('synchronous_commit', 'off', true) = 'off'
