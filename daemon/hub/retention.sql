@@ -1,12 +1,12 @@
 -- name: sessions
--- Those that nothing is due from, or that no token can open any more. Their work and messages go with them.
+-- Their work and messages go with them. Being pending saves none: a caller that never claims leaves all its work so.
 WITH seen AS (
     SELECT id FROM sessions WHERE id > %(after)s AND id < first_id_at(%(cutoff)s) ORDER BY id LIMIT %(most)s
 ), gone AS (
     DELETE FROM sessions WHERE id IN (
-        SELECT w.session FROM seen JOIN work w ON w.session = seen.id JOIN tokens t ON t.id = w.token
+        SELECT w.session FROM seen JOIN work w ON w.session = seen.id
         WHERE w.touched_at < %(cutoff)s AND w.open_calls = 0 AND w.doubts = 0
-          AND (t.revoked OR t.expires_at < now() OR w.due_at IS NULL AND NOT (w.held AND w.lease_until > now()))
+          AND NOT (w.held AND w.lease_until > now())
         FOR UPDATE OF w SKIP LOCKED)
 )
 SELECT count(*), max(id) FROM seen

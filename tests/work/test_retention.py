@@ -5,7 +5,6 @@ import trio
 from gatepost import Client, Said, ToolCall
 from gatepost.daemon.hub.database import open_database
 from gatepost.daemon.hub.retention import prune
-from gatepost.protocol.requests.tokens import RevokeToken
 from tests.support.owner import approve
 from tests.support.stack import wait_until
 
@@ -13,7 +12,7 @@ from tests.support.stack import wait_until
 def test_old_bodies_go_but_never_an_uncertain_calls_or_a_live_sessions(make_stack):
     stack = make_stack(env={"GATEPOST_APPROVAL_WAIT": "0"})
     stack.add_fixture()
-    client, revoked = Client(stack.url, stack.token()), Client(stack.url, stack.token("revoked", tools=["fx__art*"]))
+    client, other = Client(stack.url, stack.token()), Client(stack.url, stack.token(tools=["fx__art*"]))
 
     def session_with(tool, arguments, client=client):
         [call] = client.hand_off(session := client.new_session(), ToolCall(tool, arguments))
@@ -41,9 +40,8 @@ def test_old_bodies_go_but_never_an_uncertain_calls_or_a_live_sessions(make_stac
         client.complete(client.claim(0))
     woken_later = finished()
     client.complete(client.claim(0))
-    finished(revoked)
-    stack.ask(RevokeToken("revoked"))
-    pending, waiting = finished(), session_with("fx__write", {"value": "waiting"})
+    finished(other)  # Its work is pending, and nobody ever claims it.
+    waiting = session_with("fx__write", {"value": "waiting"})
     parked = session_with("fx__write", {"state": "unknown"})
     written(parked[1])
     doubted = written(client.call("fx__write", {"state": "unknown", "value": 2}))
@@ -55,17 +53,17 @@ def test_old_bodies_go_but_never_an_uncertain_calls_or_a_live_sessions(make_stac
     client.post(woken_later[0], Said("user", "Again"))
 
     trio.run(prune_to, cutoff)
-    alive = [running, woken_later, pending]
+    alive = [running, woken_later]
     assert column("SELECT id FROM sessions") == {waiting[0], parked[0], *(session for session, _ in alive)}
     assert column("SELECT call FROM artifacts") == {call for _, call in alive}
     needed = {waiting[1].id, parked[1].id, doubted, ends_later.id, *(call for _, call in alive)}
     assert column("SELECT call FROM bodies") == needed
     assert len(column("SELECT digest FROM tool_lists")) == 1
     assert calls <= column("SELECT id FROM calls")
-    assert client.artifact(client.session(pending[0]).messages[0], "note") == b"kept"
+    assert client.artifact(client.session(running[0]).messages[0], "note") == b"kept"
     again = client.call("fx__write", key="old")
     assert (again.id, again.succeeded, "not available" in again.text) == (old_write, True, True)
 
     stack.hub.env["GATEPOST_RETENTION_DAYS"] = "0.000001"
     stack.hub.restart()
-    wait_until(lambda: column("SELECT call FROM bodies") == needed - {ends_later.id})
+    wait_until(lambda: column("SELECT call FROM bodies") == needed - {ends_later.id, woken_later[1]})
