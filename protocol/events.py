@@ -11,6 +11,7 @@ from .codec import Message, to_json
 from .digests import digest_bytes, digest_of
 from .orders import Request
 from .provider import Label
+from .work import Wait
 
 BATCH_EVENTS = 128
 WEBHOOK_PATH = "/gatepost/v1/webhooks"
@@ -92,7 +93,7 @@ class EventQuery(Message, frozen=True):
 
     after: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0
     limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
-    wait: Annotated[float, msgspec.Meta(ge=0, le=300)] = 0
+    wait: Wait = 0
 
 
 class RoutedEvent(Message, frozen=True):

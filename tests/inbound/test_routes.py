@@ -50,7 +50,7 @@ def test_each_conversation_has_one_session_and_its_events_are_its_work(stack, em
     a, b, c = follow(worker, "c")
     assert a["session"] == b["session"] != c["session"]
     claim = worker.http("POST", "/v1/claims", {"wait": 30}).body
-    assert claim["session"] == a["session"]
+    assert (claim["session"], claim["conversation"]) == (a["session"], "one")
     assert [(m["role"], m["content"]["id"]) for m in claim["messages"]] == [("event", "a"), ("event", "b")]
     assert claim["messages"][0]["content"]["payload"]["value"] == a["payload"]["value"] == AWKWARD
 
@@ -60,6 +60,11 @@ def test_each_conversation_has_one_session_and_its_events_are_its_work(stack, em
     ]
     shown = stack.run("events", "show", a["cursor"]).stdout
     assert "routed to worker" in shown and "😀" in shown and "\x1b" not in shown
+
+    add_emitter(stack.device, "twin")
+    stack.ask(AddRoute("twin", "worker"))
+    worker.call("twin__emit", ids=["d"])
+    assert follow(worker, "d")[-1]["session"] != a["session"]  # Its conversation has the same name.
 
 
 def test_an_event_with_no_live_route_is_kept_and_makes_no_work(stack, emit):

@@ -66,7 +66,7 @@ async def test_a_claim_on_an_event_lapses_and_its_first_worker_can_do_nothing_mo
 
         async def arrive(conversation, text):
             async with db.transaction() as tx:
-                return await post_to_conversation(tx, snapshot, chain.id, conversation, {"text": text})
+                return await post_to_conversation(tx, snapshot, chain.id, "chat", conversation, {"text": text})
 
         client = AsyncClient(desk.url, token)
         session = await arrive("thread", "first")

@@ -4,13 +4,14 @@ import msgspec
 import trio
 
 from gatepost.protocol.errors import Code, Refusal
-from gatepost.protocol.events import EventPage, RoutedEvent
+from gatepost.protocol.events import EventPage, EventQuery, RoutedEvent
 from gatepost.protocol.requests.events import EventDetail, EventView, ListEvents, ShowEvent
 
-from ..agents import Agent
+from ..agents import Agent, live_token
 from ..caller import OWNER, Caller
 from ..database import load_queries
 from ..hub import Hub
+from ..work.waiting import until_stopping
 
 SQL = load_queries(__file__)
 
@@ -32,14 +33,23 @@ async def show_event(caller: Caller, request: ShowEvent) -> EventDetail:
     raise Refusal(Code.NOT_FOUND, f"There is no event {request.number}.", "See `gatepost events`.")
 
 
-def next_event(hub: Hub, agent: Agent) -> trio.Event:
-    return hub.signals.upcoming(f"outbox:{agent.token}")
-
-
-async def read_outbox(hub: Hub, agent: Agent, after: int, limit: int) -> EventPage:
-    """Oldest first. A page of large events is cut short, but never to nothing."""
+async def follow_events(hub: Hub, agent: Agent, request: EventQuery) -> EventPage:
+    """Read the events that were routed to the token, oldest first, waiting for one if need be."""
     if agent.lineage != f"{agent.token}/":
         raise Refusal(Code.NOT_PERMITTED, "Events are routed to a token itself, and this one was narrowed from it.")
-    rows = await hub.db.rows(SQL.outbox, token=agent.token, after=after, limit=limit, bytes=_PAGE_BYTES)
+    deadline = trio.current_time() + request.wait
+    while True:
+        arrived, changed = hub.signals.upcoming(f"outbox:{agent.token}"), hub.authorities.changed(agent.device)
+        live_token(await hub.authorities.load(agent.device), agent.chain)
+        page = await _read_outbox(hub, agent.token, request.after, request.limit)
+        if page.events or trio.current_time() >= deadline or hub.stopping.is_set():
+            return page
+        with trio.move_on_at(deadline):
+            await until_stopping(hub, arrived, changed)
+
+
+async def _read_outbox(hub: Hub, token: str, after: int, limit: int) -> EventPage:
+    """A page of large events is cut short, but never to nothing."""
+    rows = await hub.db.rows(SQL.outbox, token=token, after=after, limit=limit, bytes=_PAGE_BYTES)
     events = [RoutedEvent(*fields, payload=msgspec.Raw(payload)) for *fields, payload in rows]  # type: ignore[misc]
     return EventPage(events, events[-1].cursor if events else after)

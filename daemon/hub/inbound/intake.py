@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from gatepost.protocol.digests import digest_bytes, digest_of
+from gatepost.protocol.digests import digest_bytes
 from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.events import MeasureLink, Submission, SubmitEvents
 from gatepost.protocol.orders import read
@@ -77,7 +77,5 @@ async def _record(tx: Executor, snapshot: Snapshot, routes: list[_Route], digest
         return
     message = {name: getattr(event, name) for name in ("id", "plugin", "type", "conversation", "payload")}
     for token in tokens:
-        session = await post_to_conversation(
-            tx, snapshot, token, digest_of([event.connection, event.conversation]), message
-        )
+        session = await post_to_conversation(tx, snapshot, token, event.connection, event.conversation, message)
         await tx.run(SQL.post, token=token, event=row[0], session=session)

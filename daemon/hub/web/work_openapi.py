@@ -12,7 +12,6 @@ from quart import Blueprint, Response
 from gatepost.protocol import VERSION
 from gatepost.protocol.codec import Json
 from gatepost.protocol.errors import Code
-from gatepost.protocol.events import EventPage, EventQuery
 from gatepost.protocol.requests.decisions import ListApprovals, Proposal
 from gatepost.protocol.requests.history import CallView
 from gatepost.protocol.work import Nothing
@@ -46,7 +45,6 @@ class _Operation(NamedTuple):
 
 _APPROVAL = "/v1/approvals/{call}"
 _OTHERS = (
-    _Operation("GET", "/v1/events", "list_events", "Read the events routed to the token.", EventQuery, EventPage),
     _Operation(
         "GET", "/v1/approvals", "list_approvals", "List waiting calls.", ListApprovals, list[Proposal], "approver"
     ),

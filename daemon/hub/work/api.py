@@ -14,6 +14,7 @@ from gatepost.protocol.work import RefusedCall
 
 from ..agents import Agent
 from ..hub import Hub
+from ..inbound.history import follow_events
 from ..parsing import parse_request
 from . import claims, sessions, tool_calls
 from .tool_calls import Download
@@ -66,6 +67,7 @@ ROUTES = (
     Route("POST", "/v1/claims/{claim}/messages", claims.append_messages),
     Route("POST", "/v1/claims/{claim}/complete", claims.complete_claim),
     Route("POST", "/v1/claims/{claim}/release", claims.release_claim),
+    Route("GET", "/v1/events", follow_events, waits=True),
 )
 _FIXED = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
 

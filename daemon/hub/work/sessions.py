@@ -59,7 +59,7 @@ async def create_session(hub: Hub, agent: Agent, request: NewSession) -> Session
     """Make a session, and freeze its tools."""
     tools = _usable(hub, agent)
     async with hub.db.transaction() as tx:
-        session = await _insert(tx, agent.chain, tools, None)
+        session = await _insert(tx, agent.chain, tools)
         assert session
         if request.messages:
             await post(tx, session, [(said.role, said.content) for said in request.messages])
@@ -98,7 +98,7 @@ async def refresh_session(hub: Hub, agent: Agent, request: Refresh, session: str
 
 
 async def post_to_conversation(
-    tx: Executor, snapshot: Snapshot, token_id: str, conversation_key: str, message: object
+    tx: Executor, snapshot: Snapshot, token_id: str, connection: str, conversation: str, message: object
 ) -> str:
     """Adds an `event` message to the token's session for a conversation, making that if need be, and gives its id.
 
@@ -107,18 +107,20 @@ async def post_to_conversation(
     token = snapshot.tokens[token_id]
     chain = Chain(token.id, snapshot.device.id, "", token.public_key, f"{token.id}/", (), math.inf)
     while True:  # Another transaction may make or prune the session meanwhile.
-        if row := await tx.row(SQL.by_conversation, token=token.id, conversation=conversation_key):
+        if row := await tx.row(SQL.by_conversation, token=token.id, connection=connection, conversation=conversation):
             session: str | None = row[0]
         else:
             usable = []
             with suppress(Refusal):  # A suspended token keeps its events, and its worker can refresh the tools.
                 usable = usable_tools(snapshot, Agent(chain, snapshot.device.owner))
-            session = await _insert(tx, chain, freeze(usable), conversation_key)
+            session = await _insert(tx, chain, freeze(usable), connection, conversation)
         if session and await post(tx, session, [("event", message)]):
             return session
 
 
-async def _insert(tx: Executor, chain: Chain, tools: ToolList, conversation: str | None) -> str | None:
+async def _insert(
+    tx: Executor, chain: Chain, tools: ToolList, connection: str | None = None, conversation: str | None = None
+) -> str | None:
     await keep_tools(tx, tools)
     row = await tx.row(
         SQL.create,
@@ -126,6 +128,7 @@ async def _insert(tx: Executor, chain: Chain, tools: ToolList, conversation: str
         token=chain.id,
         lineage=chain.lineage,
         caveats=to_json(chain.caveats),
+        connection=connection,
         conversation=conversation,
         digest=tools.digest,
     )

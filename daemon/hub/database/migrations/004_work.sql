@@ -13,11 +13,12 @@ CREATE TABLE sessions (
     token text COLLATE "C" NOT NULL,
     lineage text NOT NULL,
     caveats bytea NOT NULL, -- of the token that made it; they bind its calls, whichever ancestor works on it
-    conversation text, -- for a session that inbound events made
+    connection text COLLATE "C", -- if inbound events made it: their plugin's, and its name for the conversation
+    conversation text,
     tools_digest text NOT NULL REFERENCES tool_lists,
     created_at timestamptz NOT NULL DEFAULT now()
 );
-CREATE UNIQUE INDEX sessions_by_conversation ON sessions (token, conversation) WHERE conversation IS NOT NULL;
+CREATE UNIQUE INDEX sessions_by_conversation ON sessions (token, connection, conversation) WHERE conversation IS NOT NULL;
 CREATE INDEX sessions_by_owner ON sessions (owner, id);
 CREATE INDEX sessions_by_tools ON sessions (tools_digest);
 
