@@ -236,10 +236,17 @@ def test_a_hook_is_registered_once_and_what_failed_is_redelivered_after_a_restar
         next(attempt for attempt in mock.deliveries if attempt["guid"] == "old")["delivered_at"] = (
             "2020-01-01T00:00:00Z"
         )
+        for guid, status in [("refused", 404), ("throttled", 429)]:
+            endpoint.status = status
+            mock.deliver("issues", {}, guid)
+            mock.deliveries[-1]["redelivery"] = True
+        endpoint.status = 404
+        mock.deliver("issues", {}, "proxied")
         endpoint.status = 200
         for guid in ["mended", *map(str, range(100))]:
             mock.deliver("issues", {}, guid)
+        before = len(mock.deliveries)
         with start(mock.url, tmp_path) as plugin:
             plugin.notify(ONLINE)
-            until(lambda: mock.undelivered() == {"old"})
-        assert [attempt["guid"] for attempt in mock.deliveries if attempt["redelivery"]] == ["first", "second"]
+            until(lambda: mock.undelivered() == {"old", "refused"})
+        assert [attempt["guid"] for attempt in mock.deliveries[before:]] == ["first", "second", "throttled", "proxied"]

@@ -35,6 +35,13 @@ class _Attempt(msgspec.Struct):
     event: str
     status_code: int
     delivered_at: datetime
+    redelivery: bool
+
+    @property
+    def is_final(self) -> bool:
+        """A first 4xx may be a proxy's, while the hub was away. One to a redelivery is the hub's own refusal."""
+        refused = self.redelivery and self.status_code // 100 == 4 and self.status_code not in (408, 429)
+        return refused or self.status_code // 100 == 2
 
 
 class Hooks:
@@ -100,12 +107,12 @@ class Hooks:
             print(f"A redelivery was refused: {error}", file=sys.stderr)
 
     async def _undelivered(self, path: str) -> list[_Attempt]:
-        """The first attempt of each delivery that never succeeded, oldest first."""
+        """The first attempt of each delivery that has not succeeded and still may, oldest first."""
         first: dict[str, _Attempt] = {}
-        delivered = set()
+        settled = set()
         async for page in self._api.pages(path, {}, list[_Attempt], _MOST_PAGES):
             oldest = self._api.service.now() - _REDELIVERABLE_SECONDS
-            delivered |= {attempt.guid for attempt in page if attempt.status_code // 100 == 2}
+            settled |= {attempt.guid for attempt in page if attempt.is_final}
             first |= {attempt.guid: attempt for attempt in page if attempt.delivered_at.timestamp() > oldest}
-        failed = [attempt for attempt in first.values() if attempt.guid not in delivered and attempt.event != "ping"]
+        failed = [attempt for attempt in first.values() if attempt.guid not in settled and attempt.event != "ping"]
         return sorted(failed, key=lambda attempt: (attempt.delivered_at, attempt.id))
