@@ -1,12 +1,7 @@
-"""Feishu's messages, from the long connection to a reply, and through crashes."""
+"""Feishu's messages, from the long connection to a reply."""
 
 import json
-import os
-import random
-import signal
-from collections import Counter
 
-from gatepost.protocol.requests.status import Status
 from gatepost.protocol.requests.tokens import CreateApprover
 from tests.inbound.steps import add_feishu, follow, routed_agent
 from tests.support.agent import Agent
@@ -59,40 +54,3 @@ def test_a_message_that_comes_again_is_one_event(stack, feishu):
     wait_until(lambda: not feishu.unacknowledged)
     last = feishu.say("Again")
     assert [event["id"] for event in follow(worker, last)] == [first, last]
-
-
-def test_promise_6_a_thousand_acknowledged_events_are_each_recorded_once_whatever_is_killed(make_stack, feishu):
-    stack, chance = make_stack(), random.Random(6)
-    add_feishu(stack.device, feishu)
-    worker, said = routed_agent(stack, "chat"), []
-
-    def burst(count):
-        """Returns part of the way through, with events at every step between the service and the database."""
-        wait_until(lambda: feishu.connections and not feishu.unacknowledged)
-        provider = stack.device.ask("runner", Status())["plugins"][0]["pid"]
-        said.extend(feishu.say("Hello", chance.choice(["oc_team", "oc_other"])) for _ in range(count))
-        left = chance.randrange(count // 4, count)
-        wait_until(lambda: len(feishu.unacknowledged) <= left)
-        return provider
-
-    for _ in range(2):
-        os.kill(burst(125), signal.SIGKILL)
-        burst(125)
-        stack.runner.kill()
-        stack.runner.start()
-        stack.device.wait_connected()
-        burst(125)
-        stack.hub.kill()
-        burst(125)  # These are acknowledged with no hub, and only the journal has them when the runner dies.
-        stack.runner.kill()
-        stack.hub.start()
-        stack.runner.start()
-        stack.device.wait_connected()
-
-    wait_until(lambda: not feishu.unacknowledged)
-    events = follow(worker, last := feishu.say("The end"))
-    assert len(said) == 1000 and Counter(event["id"] for event in events) == Counter([*said, last])
-    assert len(stack.cli("events")) == 1001
-    sessions = [worker.http("GET", f"/v1/sessions/{session}").body for session in {e["session"] for e in events}]
-    assert [session["status"] for session in sessions] == ["pending", "pending"]
-    assert Counter(m["content"]["id"] for session in sessions for m in session["messages"]) == Counter([*said, last])

@@ -31,6 +31,7 @@ class _Connection:
     def __init__(self, http):
         self.socket = http.connection
         self.frozen = False
+        self.ponged = threading.Event()
         self._sending = threading.Lock()
         self._protocol = WSConnection(ConnectionType.SERVER)
         headers = [(name.encode(), value.encode()) for name, value in http.headers.items()]
@@ -50,6 +51,8 @@ class _Connection:
                 for event in self._protocol.events():
                     if isinstance(event, events.Ping | events.CloseConnection):
                         self.send(event.response())
+                    elif isinstance(event, events.Pong):
+                        self.ponged.set()
                     elif isinstance(event, events.BytesMessage) and not self.frozen:
                         message += event.data
                         if event.message_finished:
@@ -75,6 +78,7 @@ class FeishuMock(HttpMock):
         self.acks = []
         """Each acknowledgement, as its frame."""
         self.unacknowledged = {}
+        self.loses_acks = False
         self._tickets = set()
         self._by_uuid = {}
         self._ids = itertools.count(1)
@@ -125,6 +129,13 @@ class FeishuMock(HttpMock):
             for message in messages:
                 connection.send(events.BytesMessage(message))
 
+    def wait_read(self):
+        """Returns once the plugin has read all that was sent, which its pong proves."""
+        connection = self.connections[-1]
+        connection.ponged.clear()
+        connection.send(events.Ping())
+        assert connection.ponged.wait(60)
+
     def freeze(self):
         """The connections stay open, and carry nothing either way."""
         for connection in self.connections:
@@ -154,7 +165,7 @@ class FeishuMock(HttpMock):
                 connection.send(events.BytesMessage(pong.encode()))
             elif frame.method == DATA:
                 self.acks.append(frame)
-                if json.loads(frame.payload)["code"] == 200:
+                if json.loads(frame.payload)["code"] == 200 and not self.loses_acks:
                     self.unacknowledged.pop(frame.headers["message_id"], None)
         self.connections.remove(connection)
 
