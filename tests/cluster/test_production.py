@@ -1,4 +1,4 @@
-"""The manual's path, with the files in conf/ and a real Caddy: one hub and a laptop, and from there two pods."""
+"""The manual's paths to two pods: with the files in conf/ and a real Caddy, and with flags alone."""
 
 import shutil
 import socket
@@ -6,6 +6,7 @@ import ssl
 import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import trustme
 
@@ -41,6 +42,12 @@ def caddy(folder, port, upstreams):
             process.kill()
 
 
+def certify(folder):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(folder / "site.pem")
+
+
 def configure(host, example):
     host.home.root.mkdir(exist_ok=True)
     shutil.copy(CONF / example, host.home.root / "gatepost.toml")
@@ -53,9 +60,8 @@ def echoes(agent, text):
 
 
 def test_from_one_hub_behind_caddy_to_two_pods(machines, postgres, tmp_path):
-    authority, (port, *ports) = trustme.CA(), free_ports(3)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(tmp_path / "site.pem")
+    certify(tmp_path)
+    port, *ports = free_ports(3)
     url = f"https://localhost:{port}"
     first, second = (machines(env={"GATEPOST_PUBLIC_URL": url}) for _ in ports)
 
@@ -90,3 +96,25 @@ def test_from_one_hub_behind_caddy_to_two_pods(machines, postgres, tmp_path):
         next(pod for pod in (hub, second.daemons[0]) if holder["pod"] in pod.log).kill()
         wait_until(lambda: echoes(agent, "one left"))
         assert stack.sql("SELECT pod FROM devices") != [holder]
+
+
+def test_pods_given_flags_alone_meet_at_a_redis_with_tls_and_an_awkward_password(machines, postgres, tmp_path):
+    certify(tmp_path)
+    (port,), site, password = free_ports(1), tmp_path / "site.pem", "p@ss/w:rd%41+é"
+    tls = "--tls-port", port, "--tls-cert-file", site, "--tls-key-file", site, "--tls-auth-clients", "no"
+    with Redis("--bind", "127.0.0.1", *tls, "--user", "pod", "on", f">{password}", "+@all", "&*") as redis:
+        shared = "--database", postgres.new_database(), "--keys", tmp_path / "keys"
+
+        def pod(name, trusting=True):
+            host = machines(env={"SSL_CERT_FILE": str(tmp_path / "ca.pem")} if trusting else {})
+            return host, host.spawn("hub", *shared, "--redis", f"rediss://pod:{quote(password, '')}@{name}:{port}")
+
+        hosts, hubs = zip(pod("localhost"), pod("localhost"), pod("127.0.0.1"), pod("localhost", False), strict=True)
+        checks = [Agent(hub.wait_ready().url, "").http("GET", "/readyz").body["checks"] for hub in hubs]
+        assert [found["redis"] for found in checks] == [True, True, False, False]
+        wait_until(lambda: all("certificate verify failed" in hub.log for hub in hubs[2:]))
+
+        stack = Stack(machines, hosts[0], "me")
+        stack.add_fixture()
+        assert Agent(hubs[1].url, stack.token()).call("fx__echo", text="across").text == "across"
+        assert redis.published()

@@ -12,9 +12,10 @@ from tests.support.stack import Stack, wait_until
 
 
 class Redis:
-    """On a Unix socket, with Redis's own default limits."""
+    """On a Unix socket, with Redis's own default limits unless `options` say otherwise."""
 
-    def __init__(self):
+    def __init__(self, *options):
+        self._options = [*map(str, options)]
         self._folder = tempfile.TemporaryDirectory(prefix="redis-", dir="/tmp")  # A socket's path must be short.
         self.path = Path(self._folder.name) / "socket"
         self.url = f"unix://{self.path}"
@@ -29,7 +30,8 @@ class Redis:
 
     def start(self):
         arguments = ["--port", "0", "--unixsocket", self.path, "--save", "", "--dir", self._folder.name]
-        self.process = subprocess.Popen([program("redis-server"), *arguments], stdout=subprocess.DEVNULL)
+        command = [program("redis-server"), *arguments, *self._options]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         wait_until(lambda: self.path.exists() and self.command("PING") == b"PONG")
         return self
 

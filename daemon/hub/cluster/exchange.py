@@ -75,13 +75,11 @@ class Exchange:
             for peer in list(self._peers.values()):
                 _lose(peer.abandon())
         await trio.lowlevel.checkpoint()
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        raise Refusal(Code.TRANSPORT, f"Redis cannot be used: {str(cause) or 'The connection ended.'}")
+        raise Refusal(Code.TRANSPORT, f"Redis cannot be used: {_why(cause) or 'The connection ended.'}")
 
     async def _hold(self, connecting: trio.CancelScope) -> None:
         async with (
-            coredis.Redis.from_url(self._url, retry_policy=NoRetryPolicy(), stream_timeout=_ANSWER_SECONDS) as client,
+            _client(self._url) as client,
             client.pubsub(
                 channels=[channel_of(self._hub.pod)],
                 ignore_subscribe_messages=True,
@@ -149,6 +147,19 @@ def _lose(letters: Iterable[Posted]) -> None:
             posted.on_lost()
 
 
+def _why(error: BaseException) -> str:
+    """The client says only that it cannot connect. The reason, such as a bad certificate, is in that error's cause."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return ": ".join(filter(None, (str(error), error.__cause__ and _why(error.__cause__))))
+
+
+def _client(url: str) -> "coredis.Redis[bytes]":
+    return coredis.Redis.from_url(
+        url, decode_components=True, retry_policy=NoRetryPolicy(), stream_timeout=_ANSWER_SECONDS
+    )
+
+
 def checked_url(url: str) -> str:
     try:
         parts = urlsplit(url)
@@ -156,7 +167,7 @@ def checked_url(url: str) -> str:
         if parts.scheme == "rediss" and "ssl_check_hostname" not in parts.query:
             url += f"{'&' if parts.query else '?'}ssl_check_hostname=true"
         if sound and parts.scheme in ("redis", "rediss", "unix") and "@" not in parts.path + parts.fragment:
-            coredis.Redis.from_url(url)
+            _client(url)
             return url
     except (ValueError, TypeError, KeyError, OSError):
         pass  # The error could quote a password.
