@@ -70,7 +70,7 @@ class Service:
         try:
             return httpx.URL(str(self._base).rstrip("/") + path, params=given)
         except httpx.InvalidURL as error:
-            raise NotStarted(f"The arguments make no valid URL: {error}") from None
+            raise ToolError(f"The arguments make no valid URL: {error}") from None
 
     def follow(self, answer: Answer, link: str) -> httpx.URL:
         """Where a redirect or a link leads, provided that the credential would stay with its service."""

@@ -77,6 +77,8 @@ def test_every_tool_and_the_mock_agree_with_githubs_description(tmp_path):
         assert [issue["number"] for issue in value("list_issues")["items"]] == [3, 1]
         assert [issue["number"] for issue in value("list_issues", labels=["bug"])["items"]] == [1]
         assert value("search_issues", query="is:pr crash")["total"] == 1
+        first = value("list_issues", state="all", limit=2)
+        assert value("list_issues", state="all", cursor=first["next_cursor"])["items"][0]["number"] == 1
         assert value("list_pull_requests")["items"] == [value("get_pull_request", number=2)]
         posted = [value("comment", number=2, body=body) for body in "ab"]
         page = value("list_comments", number=2, limit=1)
@@ -201,8 +203,16 @@ def test_a_long_rate_limit_holds_back_only_its_own_requests(mock, plugin):
 
 def test_arguments_cannot_steer_a_request_and_long_files_are_announced(mock, plugin):
     before = len(mock.requests)
-    for repo, path in [("octo/..", "a"), ("octo/app/issues?", "a"), ("octo/app\n", "a"), (REPO, "../../../user")]:
-        assert state(plugin.call("read_file", {"repo": repo, "path": path})) == "not_started"
+    for repo in "octo/..", "octo/app/issues?":
+        assert state(plugin.call("read_file", {"repo": repo, "path": "a"})) == "not_started"
+    for tool, arguments in [
+        ("read_file", {"repo": "octo/app\n", "path": "a"}),
+        ("read_file", {"repo": REPO, "path": "../../../user"}),
+        ("search_issues", {"query": "repo:octo/app", "cursor": "q=repo:octo/secret"}),
+        ("list_issues", {"repo": REPO, "labels": ["public"], "cursor": "labels=&page=1"}),
+    ]:
+        result = plugin.call(tool, arguments)
+        assert result["isError"] and state(result) != "not_started"  # Trying again cannot help.
     assert len(mock.requests) == before
     mock.files["long"] = b"x" * 200_000 + b"end"
     assert "offset=200000" in plugin.call("read_file", {"repo": REPO, "path": "long"})["content"][1]["text"]

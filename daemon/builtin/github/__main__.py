@@ -12,7 +12,6 @@ from gatepost.plugin import (
     Content,
     Context,
     InboundEvent,
-    NotStarted,
     Plugin,
     ReconcileAnswer,
     ReconcileQuery,
@@ -32,7 +31,9 @@ T = TypeVar("T")
 Number = Annotated[int, Meta(ge=1)]
 State = Literal["open", "closed", "all"]
 Limit = Annotated[int, Meta(ge=1, le=100)]
-Cursor = Annotated[str, Meta(max_length=4000, description="The `next_cursor` of the page before.")]
+Cursor = Annotated[
+    str, Meta(max_length=4000, description="The `next_cursor` of the page before. Repeat its arguments.")
+]
 Offset = Annotated[int, Meta(ge=0, description="The character to start at.")]
 Body = Annotated[str, Meta(max_length=65_400, description="Markdown.")]  # GitHub's limit, less room for the marker.
 
@@ -131,7 +132,7 @@ async def read_file(
         ref: A branch, tag or commit, if not the default branch.
     """
     if ".." in path.split("/"):
-        raise NotStarted("The path must lie inside the repository, with no `..`.")
+        raise ToolError("The path must lie inside the repository, with no `..`.")
     location = f"/repos/{repo}/contents/{quote(path.strip('/'))}"
     answer = await _api().get(location, {"ref": ref}, "application/vnd.github.raw+json")
     try:

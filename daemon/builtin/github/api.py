@@ -44,8 +44,15 @@ class Api:
         return await self._request(method, self.service.url(path), body, _JSON)
 
     async def page(self, path: str, query: Query, cursor: str | None) -> tuple[Answer, str | None]:
-        """One page, and the cursor of the next. A cursor is only a query, so it cannot lead to another resource."""
-        answer = await self.get(path, {**query, **httpx.QueryParams(cursor)})
+        """One page, and the cursor of the next.
+
+        A cursor is only a query, and must agree with the arguments, to which a narrowed token may be held.
+        """
+        position = dict(httpx.QueryParams(cursor))
+        for name, value in query.items():
+            if name != "per_page" and value is not None and position.get(name, value) != value:
+                raise ToolError("The cursor is from a call with other arguments. Repeat those, or leave it out.")
+        answer = await self.get(path, {**query, **position})
         following = answer.response.links.get("next")
         return answer, httpx.URL(following["url"]).query.decode() if following else None
 
