@@ -198,8 +198,9 @@ def test_what_failed_while_the_device_was_offline_is_redelivered(stack, github):
     flags = "--builtin", "github", "--set", f"api_url={github.url}", "--secret", "token", "--yes"
     stack.device.cli("plugin", "add", "gh", *flags, input=github.token + "\n")
     worker = routed_agent(stack, "gh")
-    with pytest.raises(Refusal, match="404"):
+    with pytest.raises(Refusal, match="404") as refused:
         stack.ask(CreateWebhook("gh", repo="octo/absent"))
+    assert "token may write the webhooks of octo/absent" in refused.value.remedy
     stack.ask(CreateWebhook("gh", repo=REPO))
     made = stack.device.cli("webhook", "create", "gh", "--repo", REPO)
     assert [found["url"] for found in stack.ask(ListWebhooks())] == [made["url"]]

@@ -97,7 +97,13 @@ async def remove_webhook(caller: Caller, request: RemoveWebhook) -> WebhookView:
 
 async def _register(hub: Hub, device: str, request: RegisterWebhook) -> None:
     with trio.move_on_after(_REGISTER_SECONDS):
-        return await hub.bridge.ask(device, request, NoneType)
+        try:
+            return await hub.bridge.ask(device, request, NoneType)
+        except Refusal as refusal:
+            if refusal.code is not Code.TOOL_ERROR:
+                raise
+            remedy = f"Check that the plugin's token may write the webhooks of {request.repo}, or leave out --repo."
+            raise Refusal(refusal.code, refusal.message, remedy) from None
     remedy = f"Delete any new webhook in the settings of {request.repo}, and try again."
     raise Refusal(Code.TRANSPORT, f"The webhook was not registered within {_REGISTER_SECONDS} s.", remedy)
 
