@@ -26,6 +26,10 @@ class Home:
         return self.root / self.channel / "device"
 
     @property
+    def enrolment(self) -> Path:
+        return self.device / "enrolment.json"
+
+    @property
     def sockets(self) -> Path:
         """Beside the state where a socket's path fits there, else in the short folder."""
         folder = self.root / self.channel / "run"

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from gatepost.daemon.home import Home
 from gatepost.protocol.errors import Code, Refusal
-from gatepost.protocol.orders import Order, Request
+from gatepost.protocol.orders import Order, Request, read
 
 from . import wire
 
@@ -17,7 +17,20 @@ class Absent(Refusal):
     """No daemon took the request, so nothing was done."""
 
     def __init__(self, home: Home, daemon: str) -> None:
-        super().__init__(Code.NOT_RUNNING, f"No {daemon} is running for {home.root} (channel {home.channel}).")
+        cause = f"No {daemon} is running for {home.root} (channel {home.channel})."
+        super().__init__(Code.NOT_RUNNING, cause, how_to_start(home, daemon))
+
+
+def how_to_start(home: Home, daemon: str = "") -> str:
+    """Judged by what the home has been used for."""
+    has_hub, is_device = os.path.exists(home.hub), os.path.exists(home.enrolment)
+    if is_device and not has_hub:
+        return "Run this on the hub's host." if daemon == "hub" else "Start it with `gatepost runner`."
+    if has_hub and not is_device:
+        if daemon == "runner":
+            return "Run this on a device, or make this machine one with `gatepost pair` and `gatepost enroll`."
+        return "Start it with `gatepost hub`, or with `gatepost up` to make this machine a device too."
+    return "Start it with `gatepost up`."
 
 
 def ask(
@@ -29,7 +42,7 @@ def ask(
     timeout: float | None = None,
 ) -> bytes:
     """The answer as JSON. `timeout` bounds each silence; without one, the operation's own deadlines hold."""
-    petition = wire.framed(wire.Petition(owner, Order.of(request)))
+    petition = wire.framed(wire.Petition(owner, _checked(request)))
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as incoming:
         connection.settimeout(timeout)
         try:
@@ -52,6 +65,16 @@ def ask(
     if response.problem:
         raise Refusal.of(response.problem)
     return response.body
+
+
+def _checked(request: Request) -> Order:
+    """A value that is out of bounds is the user's mistake. The daemon would blame the protocol."""
+    order = Order.of(request)
+    try:
+        read(type(request), order.body)
+    except Refusal as refusal:
+        raise Refusal(Code.INVALID_REQUEST, f"A value is not allowed: {refusal.message.partition(': ')[2]}.") from None
+    return order
 
 
 def _connect(connection: socket.socket, home: Home, daemon: wire.Daemon) -> bytes:

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -23,8 +23,8 @@ _LARGEST_JSON5 = 1 << 20  # json5 is slow. People edit small files; the large on
 _ROOT_KEYS = ("mcpServers", "servers", "mcp_servers")
 
 
-def read_servers(path: Path, environ: Mapping[str, str], taken: Collection[str] = ()) -> list[Entry | Skipped]:
-    """One item for each server, in the file's order. Names are distinct, and none is in `taken`.
+def read_servers(path: Path, environ: Mapping[str, str]) -> list[Entry | Skipped]:
+    """One item for each server, in the file's order. Names are distinct.
 
     Raises `file_invalid` only if the file as a whole cannot be understood.
     """
@@ -43,7 +43,7 @@ def read_servers(path: Path, environ: Mapping[str, str], taken: Collection[str] 
                 items.append(make_entry(title, server, scope))
             except Unusable as reason:
                 items.append(Skipped(title, scope.project, str(reason)))
-    return _named(items, set(taken))
+    return _named(items)
 
 
 def _parse(path: Path) -> Any:
@@ -98,9 +98,10 @@ def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _named(items: list[Entry | Skipped], taken: set[str]) -> list[Entry | Skipped]:
+def _named(items: list[Entry | Skipped]) -> list[Entry | Skipped]:
     """A title that is already a valid name has first claim on it."""
     entries = [(position, item) for position, item in enumerate(items) if isinstance(item, Entry)]
+    taken: set[str] = set()
     numbers: dict[str, Iterator[int]] = {}
     for position, entry in sorted(entries, key=lambda pair: _plugin_name(pair[1].title) != pair[1].title):
         name = stem = _plugin_name(entry.title)

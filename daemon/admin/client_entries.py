@@ -12,20 +12,12 @@ from typing import Any
 import msgspec
 from dotenv import dotenv_values
 
+from .client_secrets import holds_secret, looks_secret, names_secret
+
 _LARGEST_FILE = 256 << 20
 _VARIABLE = re.compile(r"\$\{([^${}]*)\}")
 _FROM_ENVIRONMENT = re.compile(r"(?:env:)?([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SECRET_NAME = re.compile(
-    r"(?i)(key|token|secret|pass|password|passwd|passphrase|pwd|auth|authorization|credential|cookie|dsn|(\b|_)pat)s?"
-    r"(\b|_)"
-)
-_PLACE_NAME = re.compile(r"(?i)(path|file|dir|url|uri|endpoint|application_credentials|\Apwd)\Z")
-_SECRET_VALUE = re.compile(
-    r"://[^/@\s:]{0,256}:[^/@\s]{1,512}@|(?i:(key|token|secret|password|pwd|sig)=\S|\bbearer\s+\S)"
-    r"|\b(gh[pousr]_|github_pat_|glpat-|sk-|sk_live_|xox[a-z]-|AKIA|AIza|eyJ)[\w-]{12}|PRIVATE KEY-----"
-)
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+_=]{24,}")
 
 
 class Unusable(Exception):
@@ -148,13 +140,6 @@ def make_entry(title: str, fields: Any, scope: Scope) -> Entry:
     return entry
 
 
-def looks_secret(name: str, value: str) -> bool:
-    if _SECRET_VALUE.search(value) or _RANDOM.fullmatch(value):
-        return True
-    is_place = _PLACE_NAME.search(name) and value.startswith(("/", "~", "./", "http://", "https://", "${workspace"))
-    return bool(value and _SECRET_NAME.search(name) and not is_place)
-
-
 def read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -214,8 +199,7 @@ class _Reader:
         if self._scope.expands:
             words = [_VARIABLE.sub(self._fill_argument, word) for word in words]
         words = list(map(self._in_home, words))
-        flags = [word for word in words if word.startswith("--") and _SECRET_NAME.search(word.partition("=")[0])]
-        if flags or any(map(_SECRET_VALUE.search, words)):
+        if holds_secret(words):
             self._notes.append("An argument may hold a secret. Arguments are not vaulted, so move it to `env`.")
         return tuple(words)
 
@@ -223,7 +207,7 @@ class _Reader:
         url = self._expand(template.strip())
         if not re.match(r"(?i)https?://[^/\s]|\$\{", url):
             raise Unusable("Its URL is not an http:// or https:// address.")
-        if _SECRET_VALUE.search(url):
+        if holds_secret([url]):
             self._notes.append("Its URL may hold a secret. A URL is not vaulted, so move it to a header.")
         return url
 
@@ -315,7 +299,7 @@ class _Reader:
         declared = self._scope.inputs.get(variable.removeprefix("input:"), {}) if variable.startswith("input:") else {}
         prompt = declared.get("description") or f"Value for ${{{variable}}}"
         default = declared.get("default")
-        hidden = bool(declared.get("password", _is_secret(variable)))
+        hidden = bool(declared.get("password", names_secret(variable)))
         return Question(variable, str(prompt), hidden, None if default is None else _text(default))
 
     def _path(self, template: str) -> str:
@@ -324,11 +308,6 @@ class _Reader:
 
     def _in_home(self, word: str) -> str:
         return self._home + word[1:] if word == "~" or word.startswith("~/") else word
-
-
-def _is_secret(variable: str) -> bool:
-    name = variable.partition(":-")[0].removeprefix("env:")
-    return bool(_SECRET_NAME.search(name)) and not _PLACE_NAME.search(name)
 
 
 def _text(value: object) -> str:

@@ -71,6 +71,15 @@ class Command(click.Command):
         if run := self.callback:
             self.callback = lambda **own: run(Invocation(**click.get_current_context().meta.get(_COMMON, {})), **own)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """An empty value is most often an unset variable, and as a path it would name the working folder."""
+        given = self.make_parser(ctx).parse_args(list(args))[0]
+        for param in self.params:
+            value = given.get(param.name or "")
+            if isinstance(param, click.Option) and "" in (value if isinstance(value, list) else [value]):
+                raise click.BadParameter("It is empty.", ctx, param)
+        return super().parse_args(ctx, args)
+
 
 class Group(Command, click.Group):
     command_class = Command

@@ -1,6 +1,7 @@
 """`up --demo`: serves one folder, and makes one real call to it over /mcp."""
 
 import os
+import shlex
 import subprocess
 from itertools import count
 from pathlib import Path
@@ -13,9 +14,10 @@ from gatepost.daemon.up import GATEPOST
 from gatepost.protocol.codec import Json, to_json
 from gatepost.protocol.errors import Code, Problem, Refusal
 from gatepost.protocol.requests.history import CallDetail, ShowCall
-from gatepost.protocol.requests.plugins import AddPlugin, FromBuiltin, ListPlugins, Options, PluginView, Shell
+from gatepost.protocol.requests.plugins import AddPlugin, FromBuiltin, ListPlugins, Options, PluginView
 from gatepost.protocol.requests.tokens import CreateToken, IssuedToken, ListTokens, TokenView
 
+from .commands.plugin_options import this_shell
 from .invocation import Invocation
 from .views import client_config, show_call, show_token
 
@@ -68,8 +70,15 @@ def _serve(cli: Invocation, folder: Path) -> Path:
                     f"{_PLUGIN} already serves {served}. Change it with `gatepost plugin set files --set root=DIR`."
                 )
             return served
-    shell, options = Shell(os.getcwd(), os.environ.get("PATH", "")), Options(settings={"root": (str(folder),)})
-    cli.ask_runner(AddPlugin(_PLUGIN, FromBuiltin("files"), shell, options), PluginView)
+    options = Options(settings={"root": (str(folder),)})
+    try:
+        cli.ask_runner(AddPlugin(_PLUGIN, FromBuiltin("files"), this_shell(), options), PluginView)
+    except Refusal as refusal:
+        if refusal.code is not Code.SANDBOX_UNAVAILABLE:
+            raise
+        add = f"gatepost plugin add {_PLUGIN} --builtin files --set root={shlex.quote(str(folder))} --no-sandbox"
+        remedy = f"Install bubblewrap. To do without, run `gatepost up` with no --demo, and then `{add}`."
+        raise Refusal(refusal.code, refusal.message, remedy) from None
     return folder
 
 

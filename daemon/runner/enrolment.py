@@ -25,13 +25,13 @@ class Enrolment(Message, frozen=True):
 
 
 def load_enrolment(home: Home) -> Enrolment:
-    path = home.device / "enrolment.json"
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Enrolment)
+        return msgspec.json.decode(home.enrolment.read_bytes(), type=Enrolment)
     except FileNotFoundError:
         raise Refusal(Code.NOT_ENROLLED, f"This machine is not enrolled on the channel {home.channel}.") from None
     except (OSError, ValueError) as error:
-        raise Refusal(Code.FILE_INVALID, f"{path} cannot be read: {error}", Code.NOT_ENROLLED.remedy) from None
+        cause = f"{home.enrolment} cannot be read: {error}"
+        raise Refusal(Code.FILE_INVALID, cause, Code.NOT_ENROLLED.remedy) from None
 
 
 def load_trust(home: Home) -> Trust:
@@ -70,12 +70,12 @@ async def enrol(home: Home, code: str, name: str) -> Enrolment:
         enrolled = verify_enrolled(await hub.post(ENROL_PATH, request, Introduction), pairing, signer.public_key)
     enrolment = Enrolment(enrolled.owner, enrolled.device, enrolled.name, enrolled.generation, seed)
     save_trust(home, trust_for(home.channel, origin, enrolled.keys))
-    write_private(home.device / "enrolment.json", to_json(enrolment))
+    write_private(home.enrolment, to_json(enrolment))
     return enrolment
 
 
 async def _refuse_if_enrolled(home: Home) -> None:
-    """An enrolment is replaced only when its hub no longer honours it."""
+    """An enrolment is replaced only when its hub no longer honours it, or cannot be reached."""
     try:
         old = load_enrolment(home)
         await request_ticket(

@@ -43,6 +43,13 @@ def test_every_command_has_help_and_the_common_options(run):
         (["token", "narrow", "x"], 2, "invalid_request", "at least one"),
         (["token", "narrow", "x", "--range", "n=5..1"], 2, "invalid_request", "holds no number"),
         (["token", "narrow", "x", "--tool", "a"], 1, "unauthorized", "cut short"),
+        (["token", "narrow", "x", "--under", "path=~/a"], 2, "invalid_request", "Write the folder out"),
+        (["plugin", "set", "a", "--read", "b", "--write="], 2, "invalid_request", "'--write': It is empty"),
+        (["up", "--demo", ""], 2, "invalid_request", "'--demo': It is empty"),
+        (["plugin", "add", "a", "npx", "-y", "b"], 2, "invalid_request", "goes after `--`"),
+        (["plugin", "add", "a", "uvx", "b", "--zone", "UTC"], 2, "invalid_request", "goes after `--`"),
+        (["plugin", "import", "~nobody-here/a"], 1, "file_invalid", "cannot be read"),
+        (["reconcile", "abc", "--failed", "--note", "x" * 5000], 1, "invalid_request", "length <= 4000"),
         (["reconcile", "abc"], 2, "invalid_request", "--succeeded or --failed"),
         (["calls", "--state", "done"], 2, "invalid_request", "succeeded"),
         (["call", "t", "{"], 2, "invalid_request", "malformed"),
@@ -80,6 +87,31 @@ def test_status_with_nothing_running_makes_no_state(run, tmp_path):
     status, out, _ = run("doctor", "--json")
     assert (status, json.loads(out)["failed"]) == (1, "daemons")
     assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "command", "remedy"),
+    [
+        ([], "status", "Start it with `gatepost up`."),
+        (["device/enrolment.json"], "status", "Start it with `gatepost runner`."),
+        (["device/enrolment.json"], "plugin list", "Start it with `gatepost runner`."),
+        (["hub/daemon.lock", "device/daemon.lock"], "token list", "Start it with `gatepost hub`"),
+        (["hub/daemon.lock"], "plugin list", "Run this on a device"),
+        (["hub/daemon.lock", "device/enrolment.json"], "doctor", "Start it with `gatepost up`."),
+    ],
+)
+def test_the_daemon_to_start_is_the_one_that_the_home_is_for(run, tmp_path, files, command, remedy):
+    for file in files:
+        (path := tmp_path / "home/stable" / file).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    assert remedy in "".join(run(*command.split())[1:])
+
+
+def test_a_closed_input_is_no_terminal_and_a_narrow_encoding_no_error(machines):
+    machine = machines(env={"PYTHONIOENCODING": "latin-1"})
+    script = '"$0" plugin add a -- true <&-; GATEPOST_HOME=$GATEPOST_HOME/门 "$0" status'
+    done = subprocess.run(["sh", "-c", script, machine.program], env=machine.env, capture_output=True)
+    assert done.returncode == 0 and b"(confirmation_needed)" in done.stderr and b"/\\u95e8" in done.stdout
 
 
 def test_status_imports_nothing_heavy(machines):

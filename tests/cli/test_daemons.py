@@ -123,5 +123,8 @@ async def test_the_watchdog_is_fed_only_while_no_actor_is_stuck(autojump_clock, 
     assert sent == ["WATCHDOG=1"] * notices
 
 
-def test_a_runner_needs_an_enrolment(machines):
-    assert machines().cli("runner", status=1)["code"] == "not_enrolled"
+def test_a_runner_needs_an_enrolment_and_trying_one_does_not_make_a_hub_a_device(machines, postgres):
+    machine = machines(env={"GATEPOST_DATABASE": postgres.new_database()})
+    machine.start("hub")
+    assert machine.cli("runner", status=1)["code"] == "not_enrolled"
+    assert machine.cli("doctor")["ok"]

@@ -40,11 +40,11 @@ enabled = false
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="config.json", **options):
+    def read(content, name="config.json"):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
         path.write_bytes((content if isinstance(content, str) else json.dumps({"mcpServers": content})).encode())
-        return read_servers(path, ENVIRON, **options)
+        return read_servers(path, ENVIRON)
 
     return read
 
@@ -141,10 +141,9 @@ def test_names_are_valid_and_distinct(read):
         "Café",
         "x" * 40,
         "x" * 41,
-        "used",
         "github.com/some-long-owner/the-repo",
     ]
-    names = [entry.name for entry in read({title: {"command": "a"} for title in titles}, taken=["used"])]
+    names = [entry.name for entry in read({title: {"command": "a"} for title in titles})]
     assert names == [
         "a-b-2",
         "a-b",
@@ -154,7 +153,6 @@ def test_names_are_valid_and_distinct(read):
         "Cafe",
         "x" * 32,
         "x" * 30 + "-2",
-        "used-2",
         "the-repo",
     ]
     assert all(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name) for name in names)

@@ -101,4 +101,4 @@ def export(cli: Invocation, out: Path | None, **filters: Any) -> None:
         with click.open_file(out or "-", "wb") as file:
             shutil.copyfileobj(draft, file)
     if out:
-        cli.answer({"file": str(out), "calls": count}, f"Wrote {count:,} calls to {out}.")
+        cli.answer({"file": str(out), "calls": count}, f"Wrote {count:,} call{'s' * (count != 1)} to {out}.")

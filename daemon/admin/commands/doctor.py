@@ -10,12 +10,14 @@ from gatepost.protocol.codec import Message
 from gatepost.protocol.errors import Code, Problem, Refusal
 from gatepost.protocol.requests.devices import DeviceView, ListDevices, Probe, ProbeResult
 from gatepost.protocol.requests.permissions import ListTools, ToolView
+from gatepost.protocol.requests.plugins import ListPlugins, PluginView
 from gatepost.protocol.requests.status import CONNECTED, HubStatus, RunnerStatus
 
 from ..client import Absent
 from ..command import command
 from ..invocation import Invocation
 from ..wire import Daemon
+from .plugin_views import needs_review
 from .status import status_of
 
 
@@ -56,7 +58,7 @@ class _Examination:
             passed(f"{cli.home.root}, channel {cli.home.channel}")
         with self._layer("daemons") as passed:
             hub, runner = status_of(cli, "hub", HubStatus), status_of(cli, "runner", RunnerStatus)
-            if not runner and (not hub or cli.home.device.exists()):
+            if not runner and (not hub or cli.home.enrolment.exists()):
                 raise Absent(cli.home, "runner" if hub else "hub or runner")
             passed(", ".join(f"{name} {d.pid}" for name, d in (("hub", hub), ("runner", runner)) if d))
         if hub:
@@ -78,13 +80,14 @@ class _Examination:
                 raise Refusal(Code.TRANSPORT, f"The link is {runner.link}.")
             passed(f"{runner.device}, generation {runner.generation}, to {runner.hub}")
         with self._layer("sandbox") as passed:
+            plugins = self._cli.ask_runner(ListPlugins(), list[PluginView])
             passed(runner.sandbox)
-        for plugin in runner.plugins:
+        for plugin in plugins:
             with self._layer(f"plugin {plugin.name}") as passed:
                 if plugin.problem:
                     raise Refusal.of(plugin.problem)
-                passed(plugin.state)
-        for plugin in runner.plugins:
+                passed(f"{plugin.state}, with {review}" if (review := needs_review(plugin)) else plugin.state)
+        for plugin in plugins:
             self._probe("runner", runner.device, plugin.name)
 
     def _remote_devices(self, devices: list[DeviceView]) -> None:

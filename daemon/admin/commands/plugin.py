@@ -2,6 +2,7 @@
 
 import os
 import sys
+from itertools import takewhile
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -12,7 +13,7 @@ from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.requests import plugins as requests
 from gatepost.protocol.requests.plugins import PluginView
 
-from ..command import group
+from ..command import Command, group
 from ..invocation import Invocation
 from .plugin_adding import add_plugin, require_consent
 from .plugin_options import options_from, shared_flags, this_shell
@@ -24,9 +25,27 @@ def plugin(cli: Invocation) -> None:
     """Add and manage this device's MCP servers."""
 
 
-@plugin.command("add")
+class _WithCommand(Command):
+    """The server's command must follow `--`. Otherwise its flags would be taken for ours: `npx -y` would be a yes."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ours = list(takewhile("--".__ne__, args))
+        try:
+            if super().parse_args(ctx, list(ours)):
+                ctx.fail("Give only one NAME.")
+        except click.UsageError as error:
+            if not (isinstance(error, click.BadParameter) or "--" in args):
+                ctx.fail(f"{error.format_message()} A server's command goes after `--`.")
+            raise
+        ctx.params["argv"] = tuple(args[len(ours) + 1 :])
+        return []
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+@plugin.command("add", cls=_WithCommand, context_settings={"allow_extra_args": True})
 @click.argument("name")
-@click.argument("argv", metavar="[-- COMMAND...]", nargs=-1)
 @click.option("--builtin", metavar="KIND", help="files, github or feishu.")
 @click.option("--bundle", metavar="FILE_OR_URL", help="A .mcpb file or a runtime manifest.")
 @click.option("--sha256", metavar="HEX", help="The digest of the --bundle file.")
@@ -69,7 +88,7 @@ def add(
 def set_options(cli: Invocation, name: str, **flags: Any) -> None:
     """Change a plugin's settings or grants, and restart it.
 
-    What is not named stays as it is. With no flags, it retries a plugin that has failed.
+    What is not named stays as it is. With no flags, it only restarts the plugin.
     """
     request = requests.SetPlugin(name, this_shell(), options_from(cli, **flags))
     view = require_running(cli.ask_runner(request, PluginView))
@@ -143,7 +162,7 @@ def import_file(cli: Invocation, file: Path) -> None:
     """Add the servers in the config of Claude Desktop, Claude Code, Cursor, VS Code or Codex."""
     from .plugin_import import import_servers  # Its parsers are slow to import.
 
-    outcomes = import_servers(cli, file.expanduser())
+    outcomes = import_servers(cli, Path(os.path.expanduser(file)))
     added, skipped, failed = (sum(o.state == state for o in outcomes) for state in ("added", "skipped", "failed"))
     cli.answer(outcomes, f"{added} added, {skipped} skipped, {failed} failed.")
     if failed and not added:

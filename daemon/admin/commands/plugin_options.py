@@ -98,7 +98,7 @@ def _ask(question: Question, needed: bool) -> tuple[str, ...]:
         hide_input=question.sensitive,
         err=True,
     ):
-        values.append(value)
+        values.append(value if question.sensitive else value.strip())  # A folder dragged in ends with a space.
         if not question.multiple or question.sensitive:
             break
     return tuple(values)

@@ -59,6 +59,12 @@ def count_tools(view: PluginView) -> str:
     return f"{served} tool{'' if served == 1 else 's'}" + (f", and {withheld} withheld" if withheld else "")
 
 
+def needs_review(view: PluginView) -> str | None:
+    if withheld := sum(tool.withheld is not None for tool in view.tools):
+        return f"{withheld} of its tools withheld: see `gatepost plugin review {view.name}`"
+    return None
+
+
 def require_running(view: PluginView) -> PluginView:
     """For after a change, which stands even if the plugin cannot start with it."""
     if problem := view.problem:

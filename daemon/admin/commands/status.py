@@ -2,12 +2,14 @@
 
 from typing import TypeVar
 
+from gatepost.protocol.requests.plugins import ListPlugins, PluginView
 from gatepost.protocol.requests.status import CONNECTED, ActorView, HubStatus, RunnerStatus, Status
 
-from ..client import Absent
+from ..client import Absent, how_to_start
 from ..command import command
 from ..invocation import Invocation
 from ..wire import Daemon
+from .plugin_views import needs_review
 
 T = TypeVar("T")
 
@@ -25,11 +27,12 @@ def status(cli: Invocation) -> None:
     hub, runner = status_of(cli, "hub", HubStatus), status_of(cli, "runner", RunnerStatus)
     cli.answer({"hub": hub, "runner": runner, "plugins": runner.plugins if runner else ()})
     if not (hub or runner):
-        cli.say(f"Nothing is running for {cli.home.root} (channel {cli.home.channel}). Start with `gatepost up`.")
+        cli.say(f"Nothing is running for {cli.home.root} (channel {cli.home.channel}).")
+        cli.say(how_to_start(cli.home))
         return
     if hub:
         cli.say(f"Hub      {hub.url}, process {hub.pid}")
-    if runner:
+    if runner and not cli.json:
         _show_runner(cli, runner)
     cli.say()
     for daemon in (hub, runner):
@@ -44,12 +47,14 @@ def _show_runner(cli: Invocation, runner: RunnerStatus) -> None:
         cli.say(f"Blocked  {blocker.code}: {blocker.message} {blocker.remedy}", fg="red")
     cli.say(f"Sandbox  {runner.sandbox}")
     cli.say(f"Vault    {runner.vault}")
-    for plugin in runner.plugins:
+    for plugin in cli.ask_runner(ListPlugins(), list[PluginView]):
         process = f", process {plugin.pid}" if plugin.pid else ""
         cli.say(f"Plugin   {plugin.name}: {plugin.state}{process}", fg="green" if plugin.state == "ready" else "yellow")
         if problem := plugin.problem:
             for line in f"{problem.code}: {problem.message}\n{problem.remedy}".splitlines():
                 cli.say(f"         {line}")
+        if review := needs_review(plugin):
+            cli.say(f"         {review}", fg="yellow")
     if not runner.plugins:
         cli.say("Plugins  none yet; add one with `gatepost plugin add`")
 

@@ -123,8 +123,8 @@ def narrow(
     caveats: list[tokens.Caveat] = [tokens.Tools(tools)] if tools else []
     for name in dict(equal):
         caveats.append(tokens.OneOf.of(name, *(_value(value) for argument, value in equal if argument == name)))
-    if any(not folder for _, folder in under):
-        raise click.BadParameter("The folder is empty.", param_hint="'--under'")
+    if any(not folder or folder.startswith("~") for _, folder in under):
+        raise click.BadParameter("Write the folder out, as it is named on the device.", param_hint="'--under'")
     caveats += [*ranges, *(tokens.Under(name, folder) for name, folder in under)]
     if seconds:
         caveats.append(tokens.Expires(time.time() + seconds))
