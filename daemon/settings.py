@@ -6,7 +6,7 @@ import sys
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -25,6 +25,7 @@ SYSTEM_HOME = Path("/Library/Application Support/gatepost" if sys.platform == "d
 
 _PREFIX = "GATEPOST_"
 _NOT_SETTINGS = {"home", "url", "token", "bootstrap_fd"}
+_PATHS = ("tls_cert", "tls_key", "keys")
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -76,7 +77,7 @@ def load_settings(environ: Mapping[str, str], flags: Mapping[str, Any]) -> tuple
     """A flag whose value is None was not given."""
     root = _home_root(environ)
     file = root / "gatepost.toml"
-    values = {name: _checked(name, value, f"{name} in {file}") for name, value in _read_file(file).items()}
+    values = {name: _checked(name, value, f"{name} in {file}", root) for name, value in _read_file(file).items()}
     for variable, text in environ.items():
         name = variable.removeprefix(_PREFIX).lower()
         if variable.startswith(_PREFIX) and name not in _NOT_SETTINGS and text:
@@ -90,7 +91,7 @@ def load_settings(environ: Mapping[str, str], flags: Mapping[str, Any]) -> tuple
 
 def _home_root(environ: Mapping[str, str]) -> Path:
     if chosen := environ.get("GATEPOST_HOME"):
-        return Path(chosen).expanduser().resolve()
+        return Path(os.path.expanduser(chosen)).resolve()
     import platformdirs  # Most of a quick command's time is imports.
 
     own = platformdirs.user_state_path("gatepost").resolve()
@@ -107,11 +108,26 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise Refusal(Code.SETTING_INVALID, f"{file} cannot be read: {error}") from None
 
 
-def _checked(name: str, value: Any, source: str) -> Any:
+def _checked(name: str, value: Any, source: str, folder: Path = Path()) -> Any:
+    """A relative path is taken from `folder`."""
     if name not in Settings.__struct_fields__:
         near = difflib.get_close_matches(name, Settings.__struct_fields__, 1)
-        raise Refusal(Code.SETTING_INVALID, f"{source} is not a setting.", f"Did you mean {near[0]}?" if near else "")
+        remedy = f"Did you mean {near[0]}?" if near else "Remove it, or look up its name in the manual."
+        if isinstance(value, dict):
+            remedy = "The file has no sections. Put each setting at its top."
+        raise Refusal(Code.SETTING_INVALID, f"{source} is not a setting.", remedy)
     try:
-        return getattr(msgspec.convert({name: value}, Settings, strict=False), name)
+        value = getattr(msgspec.convert({name: value}, Settings, strict=False), name)
     except msgspec.ValidationError as error:
-        raise Refusal(Code.SETTING_INVALID, f"{source} has a bad value: {str(error).split(' - at')[0]}.") from None
+        cause = f"{source} has a bad value: {str(error).split(' - at')[0]}."
+        raise Refusal(Code.SETTING_INVALID, cause, _how_to_write(name)) from None
+    return os.path.abspath(folder / os.path.expanduser(value)) if name in _PATHS and value else value
+
+
+def _how_to_write(name: str) -> str:
+    default = getattr(Settings(), name)
+    if isinstance(default, str) and (choices := get_args(Settings.__annotations__[name])):
+        return f"Choose from {', '.join(choices)}."
+    if isinstance(default, bool):
+        return "Write true or false."
+    return f"Write a plain number. The default is {default}." if isinstance(default, int) else "Write it in quotes."

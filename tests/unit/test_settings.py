@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from gatepost.daemon.settings import load_settings
@@ -12,6 +14,15 @@ def test_flags_come_before_the_environment_and_that_before_the_file(tmp_path):
     assert home.hub == tmp_path.resolve() / "dev/hub"
 
 
+def test_a_path_in_the_file_means_the_same_from_any_folder(tmp_path, monkeypatch):
+    (tmp_path / "gatepost.toml").write_text("keys = 'keys'\ntls_cert = '~/cert.pem'")
+    monkeypatch.setenv("HOME", "/home/ada")
+    monkeypatch.chdir("/usr")
+    home, settings = load_settings({"GATEPOST_HOME": str(tmp_path)}, {"tls_key": "key.pem"})
+    assert settings.keys == str(home.root / "keys")
+    assert (settings.tls_cert, settings.tls_key) == ("/home/ada/cert.pem", "/usr/key.pem")
+
+
 @pytest.mark.parametrize(
     ("file", "environ", "words"),
     [
@@ -19,10 +30,14 @@ def test_flags_come_before_the_environment_and_that_before_the_file(tmp_path):
         ("port = ", {}, "gatepost.toml cannot be read"),
         ("", {"GATEPOST_APROVAL_WAIT": "1"}, "GATEPOST_APROVAL_WAIT is not a setting"),
         ("", {"GATEPOST_PORT": "70000"}, "GATEPOST_PORT has a bad value"),
-        ("", {"GATEPOST_CHANNEL": "../x"}, "GATEPOST_CHANNEL has a bad value"),
+        ("", {"GATEPOST_CHANNEL": "../x"}, "GATEPOST_CHANNEL has a bad value.*Choose from dev, beta, rc, stable"),
+        ("", {"GATEPOST_BEHIND_PROXY": "yes"}, "true or false"),
+        ("approval_lapse = '30m'", {}, "plain number. The default is 900"),
+        ("[hub]\nport = 1", {}, "has no sections"),
     ],
 )
 def test_a_bad_setting_is_named(tmp_path, file, environ, words):
     (tmp_path / "gatepost.toml").write_text(file)
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(Refusal) as caught:
         load_settings({"GATEPOST_HOME": str(tmp_path), **environ}, {})
+    assert re.search(words, f"{caught.value.message} {caught.value.remedy}")

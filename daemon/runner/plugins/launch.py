@@ -33,7 +33,7 @@ class Launcher:
 
     def __init__(self, home: Home, settings: Settings) -> None:
         self.settings, self._state = settings, home.root
-        hub_keys = [Path(path).expanduser().absolute() for path in (settings.keys, settings.tls_key) if path]
+        hub_keys = [Path(path) for path in (settings.keys, settings.tls_key) if path]
         self.sandbox = Sandbox(home, settings.sandbox, hub_keys)
         self.vault = Vault(home.device / "vault")
         self.cache = ReleaseCache(home.device / "releases")
