@@ -52,6 +52,20 @@ async def test_each_change_advances_its_own_revision_and_fences_older_calls(benc
     assert {"A", "KEY", "OTHER"} & {*(await bench.report())["env"]} == {"OTHER"}
 
 
+async def test_setting_nothing_restarts_the_provider_and_fences_no_call(bench):
+    provider = await bench.add()
+    pid, earlier = provider.pid, bench.prepare("count")
+    await bench.set()
+    assert provider.pid != pid and text_of(await bench.send(earlier)) == "1"
+
+
+async def test_files_can_leave_the_sandbox_and_is_local_again_on_its_return(bench):
+    provider = await bench.add(source=FromBuiltin("files"), settings={"root": (".",)}, sandbox=False)
+    assert not provider.connection.reach.local and (await bench.call("list")).outcome is Event.SUCCEEDED
+    await bench.set(sandbox=True)
+    assert provider.connection.reach.local
+
+
 async def test_a_revision_advances_at_once_and_a_write_under_way_still_finishes(bench):
     provider = await bench.add()
     gate, replies = bench.files / "go", []
@@ -94,6 +108,8 @@ async def test_a_failed_add_says_why_and_leaves_nothing(bench, tmp_path):
     for source, options, code, saying in [
         (FromCommand(("no-such-program",)), {}, Code.COMMAND_NOT_FOUND, "no-such-program"),
         (dying, {"secrets": {"KEY": "a-long-secret"}}, Code.PROVIDER_EXITED, "bad key [masked]"),
+        (FromCommand(("cat", "/var/absent")), {}, Code.PROVIDER_EXITED, "granted. Add it again with `--read DIR` or"),
+        (dying, {"cwd": "absent"}, Code.COMMAND_NOT_FOUND, "missing. Add it again with `--cwd DIR`."),
         (FromBuiltin("nothing"), {}, Code.NOT_FOUND, "files"),
         (FromBuiltin("files"), {}, Code.SETTING_INVALID, "--set root="),
         (FromBundle(good.location, "0" * 64), {}, Code.BUNDLE_INVALID, "wrong digest"),

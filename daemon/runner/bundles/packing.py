@@ -35,6 +35,9 @@ def pack(folder: Path, out: Path) -> tuple[Path, str]:
         return _pack(folder.resolve(), out.resolve())
     except OSError as error:
         raise Refusal(Code.FILE_INVALID, f"{error.filename or folder}: {error.strerror}.") from None
+    except Refusal as refusal:  # The usual remedy is for whoever installs a bundle.
+        remedy = f"Correct it in {folder}." if refusal.remedy == Code.BUNDLE_INVALID.remedy else refusal.remedy
+        raise Refusal(refusal.code, refusal.message, remedy) from None
 
 
 def _pack(folder: Path, out: Path) -> tuple[Path, str]:

@@ -30,6 +30,8 @@ def configure(
         given = {key: values for key, values in settings.items() if key not in options.unset}
         settings = package.resolve({**given, **options.settings}, kept, Path(shell.cwd))
         grants = _follow(grants, package.suggested_grants(record.settings), package.suggested_grants(settings))
+        if options.sandbox and not grants.sandboxed:
+            grants = replace(grants, network=package.network)
     unmasked = {*record.unmasked} - {*options.secrets} | {*options.unmasked}
     return replace(
         record,
@@ -100,12 +102,13 @@ def _grant(grants: Grants, options: Options, shell: Shell) -> Grants:
     )
     if unknown := gone - {*grants.read, *grants.write, *grants.dev}:
         raise Refusal(Code.NOT_FOUND, f"{min(unknown)} is not granted.", "`gatepost plugin list` shows the grants.")
+    network = grants.network or options.sandbox is False  # Only the sandbox can take it away.
     named = read | write | dev | gone
     return Grants(
         _sorted({*grants.read} - named | read - write),
         _sorted({*grants.write} - named | write),
         _sorted({*grants.dev} - named | dev),
-        grants.network if options.network is None else options.network,
+        network if options.network is None else options.network,
         grants.sandboxed if options.sandbox is None else options.sandbox,
     )
 

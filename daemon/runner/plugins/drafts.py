@@ -1,5 +1,6 @@
 """A plugin on its way in: found or downloaded, then tried once, and not yet recorded."""
 
+import re
 from urllib.parse import urlsplit
 
 import msgspec
@@ -36,6 +37,7 @@ from .session import Hooks
 from .views import status_of, view_of
 
 _NO_VERSION = "0"
+_BY_SETTING = re.compile(r"\w[\w ]* `gatepost plugin set \S+ ")
 
 
 class Draft:
@@ -95,11 +97,12 @@ class Draft:
                 version = record.version if record.package else session.version or _NO_VERSION
                 record = replace(record, version=version, era=session.era, pins=accept(record.pins, offers))
         except Refusal as refusal:
-            if refusal.code is not Code.HANDSHAKE_FAILED:
-                raise
-            # There will be no plugin whose log could be read.
-            remedy = what_to_check(record) if refusal.remedy == refusal.code.remedy else refusal.remedy
-            raise Refusal(refusal.code, refusal.message + hooks.logbook.last_words(), remedy) from None
+            # There will be no plugin to change, nor one whose log could be read.
+            cause, remedy = refusal.message, _BY_SETTING.sub("Add it again with `", refusal.remedy)
+            if refusal.code is Code.HANDSHAKE_FAILED:
+                cause += hooks.logbook.last_words()
+                remedy = what_to_check(record) if remedy == refusal.code.remedy else remedy
+            raise Refusal(refusal.code, cause, remedy) from None
         self.tried = record, secrets
         return view_of(record, status_of(record, "stopped", None, None), compare(record.pins, offers), offers)
 

@@ -136,7 +136,10 @@ async def set_plugin(context: PluginContext, request: requests.SetPlugin) -> Plu
         if record.cwd and record.cwd != old.cwd and not await trio.Path(record.cwd).is_dir():
             raise Refusal(Code.SETTING_INVALID, f"{record.cwd} is not a folder.")
         await plugins.put(record, secrets if resealed else None)
-        provider.retry()
+        if options == requests.Options():
+            provider.restart()
+        else:
+            provider.retry()
     return await plugins.publish(provider)
 
 

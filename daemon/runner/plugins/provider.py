@@ -43,7 +43,7 @@ _QUICK_EXITS, _QUICK_SECONDS = 5, 10  # After so many, with no call answered, ca
 
 
 class Relaunch(Tagged, frozen=True):
-    """The record has new revisions, or the release's files were touched."""
+    """The record has new revisions, the release's files were touched, or its owner asked."""
 
 
 class Relist(Tagged, frozen=True):
@@ -124,7 +124,7 @@ class Provider:
                 session.evidence.check()
             except Refusal as refusal:
                 self.logbook.note(refusal.message)
-                self._retire()
+                self.restart()
                 raise Refusal(refusal.code) from None
         if paths := call.capability.paths:
             check_paths(paths, call.body.arguments, self.record)
@@ -187,14 +187,21 @@ class Provider:
             self.offers = None
         self.record = record
         if advanced:
-            self._retire()
+            self.restart()
             self._queue.unpark_all()
         self._compare()
+
+    def restart(self) -> None:
+        """Replaces the process once its calls have finished. New calls wait for the next one."""
+        self._retired = True
+        self._show("starting")
+        self._post(Relaunch())
+        self._pause.end()
 
     def retry(self) -> None:
         """Starts a failed plugin again, without waiting for its back-off."""
         if self.connection.state == "failed":
-            self._retire()
+            self.restart()
 
     async def refreshed(self) -> None:
         """Asks for the tools again, since not every server says when they change. Returns once they are compared."""
@@ -329,12 +336,6 @@ class Provider:
     def _tools_changed(self) -> None:
         self._notices += 1
         self._post(Relist())
-
-    def _retire(self) -> None:
-        self._retired = True
-        self._show("starting")
-        self._post(Relaunch())
-        self._pause.end()
 
     def _post(self, letter: Letter) -> None:
         if letter not in self._unread:

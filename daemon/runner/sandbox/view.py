@@ -104,7 +104,7 @@ def view_of(grants: Grants, state: Iterable[Path]) -> View:
 
 def _vet(path: Path, access: Access, private: list[Path], fixed: list[Path]) -> None:
     if not path.is_absolute() or not os.path.exists(path):
-        raise _refusal(f"{path} does not exist, or is not an absolute path.")
+        raise _refusal(f"{path} does not exist.", "Make it, or correct the path. `--ungrant` takes a grant back.")
     target = real(path)
     if within(target, private):
         raise _refusal(f"{path} is part of Gatepost's private state.")
