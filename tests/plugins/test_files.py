@@ -65,6 +65,7 @@ def test_nothing_outside_the_root_is_reached(files, here):
     (here / "dangling").symlink_to(files.outside / "made")
     (here / "loop").symlink_to("loop")
     escapes = ["../root-outside/secret", f"{files.outside}/secret", f"{here}/out/secret", f"{here}/out/../x", "a\0"]
+    escapes.append("~/secret")
     calls = [call for path in [*escapes, f"{here}/loop/../out/secret"] for call in every_tool(path, f"{here}/plain")]
     calls += [call for link in ("leak", "dangling", "loop") for call in every_tool(f"{here}/{link}", None)]
     for tool, arguments in calls:
@@ -138,6 +139,23 @@ def test_search(files, here):
     assert (match["line"], match["text"]) == (2, "ΟΔΟΣ")
     by_name = files.value("search", {"path": str(here), "query": "", "glob": "**/*.bin"})["matches"]
     assert [match["path"] for match in by_name] == [f"{here.name}/b.bin"]
+
+
+@pytest.mark.parametrize(
+    ("glob", "found"),
+    [
+        ("src/**/*.py", ["src/a.py", "src/sub/a.py", "src/sub/ba.py"]),
+        ("**/src/**/a.py", ["src/a.py", "src/sub/a.py"]),
+        ("**/sub/a.py", ["src/sub/a.py"]),
+        ("./src/a.py", ["src/a.py"]),
+    ],
+)
+def test_a_double_star_is_any_number_of_folders(files, here, glob, found):
+    (here / "src/sub").mkdir(parents=True)
+    for name in ("a.py", "src/a.py", "src/sub/a.py", "src/sub/ba.py"):
+        (here / name).touch()
+    matches = files.value("search", {"path": here.name, "query": "", "glob": glob})["matches"]
+    assert [match["path"] for match in matches] == [f"{here.name}/{name}" for name in found]
 
 
 def test_edit_keeps_line_endings_bom_and_mode(files, here):

@@ -57,7 +57,8 @@ def open_file(name: str, folder: int) -> BinaryIO:
 
 def require_regular(name: str, found: os.stat_result) -> None:
     if not stat.S_ISREG(found.st_mode):
-        raise NotStarted(f"{printable(name)} is {'a folder' if stat.S_ISDIR(found.st_mode) else 'not a regular file'}.")
+        kind = "a folder" if stat.S_ISDIR(found.st_mode) else "not a regular file"
+        raise NotStarted(f"{printable(name or '.')} is {kind}.")
 
 
 class Root:
@@ -68,6 +69,8 @@ class Root:
         """The path relative to the root, free of links. Without `follow`, its last component may be one."""
         if "\0" in path or len(path) > _LONGEST_PATH:
             raise NotStarted(f"A path has at most {_LONGEST_PATH} characters, and no NUL.")
+        if path.partition("/")[0] == "~":  # A write would make a folder of that name, which is perilous to remove.
+            raise NotStarted("~ does not mean a home folder here. Give a path relative to the root.")
         whole = self.path / path
         if follow or whole.name == "..":
             real = Path(os.path.realpath(whole))

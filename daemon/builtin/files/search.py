@@ -5,7 +5,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import msgspec
@@ -36,13 +36,15 @@ class Search:
     def __init__(self, query: str, glob: str, *, ignore_case: bool, cancelled: Callable[[], bool]) -> None:
         self._fold = _lower if ignore_case else str
         self._query = self._fold(query.replace("\r\n", "\n"))
-        self._glob = glob.removeprefix("**/")  # `*` crosses folders already.
+        self._globs = _spellings(glob)
+        self._start = Path()
         self._cancelled = cancelled
         self._deadline = time.monotonic() + _SECONDS
         self._stopped = False
         self._skipped = 0
 
     def run(self, root: Root, start: Path, limit: int) -> Findings:
+        self._start = start
         with root.folder(start.parent) as parent:
             name = start.name or "."
             is_folder = stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode)
@@ -67,7 +69,8 @@ class Search:
                     self._skipped += 1
 
     def _in_file(self, folder: int, name: str, path: Path) -> Iterator[Match]:
-        if not (fnmatchcase(name, self._glob) or fnmatchcase(str(path), self._glob)):
+        names = {name, str(path), os.sep.join(path.parts[len(self._start.parts) :])}
+        if not any(fnmatchcase(known, glob) for known in names if known for glob in self._globs):
             return
         if not self._query:
             yield Match(printable(path), 0, "")
@@ -82,6 +85,12 @@ class Search:
             start = text.find("\n", found) + 1
             yield Match(printable(path), line, _excerpt(text, found, start - 1))
             line += 1
+
+
+def _spellings(glob: str) -> set[str]:
+    """`*` crosses folders already, so each `**/` is either that or nothing. Only the first few are told apart."""
+    first, *rest = glob.removeprefix("./").split("**/", 4)
+    return {first + "".join(parts) for parts in product(*((part, f"*/{part}") for part in rest))}
 
 
 def _lower(text: str) -> str:
