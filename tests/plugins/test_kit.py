@@ -181,6 +181,11 @@ def test_mistakes_are_named_when_declared():
     plugin = Plugin("mistaken")
     with pytest.raises(TypeError, match="'rest'"):
         plugin.read(lambda *rest: None)
+    with pytest.raises(TypeError, match="Plugin"):
+
+        @plugin.read
+        def unwritable(value: Plugin) -> None: ...
+
     plugin.read(name="twice")(lambda: 1)
     with pytest.raises(ValueError, match="twice"):
         plugin.read(name="twice")(lambda: 2)

@@ -47,12 +47,13 @@ class Tool:
             raise TypeError(f"{name}: a reconcile function takes a ReconcileQuery, and a Context if it needs one.")
         arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         self._decoder = msgspec.json.Decoder(ReconcileQuery if extras.reconciler else arguments)
+        self._input = _schema(self._decoder.type)  # Now, so that a type with no schema is reported at its tool.
         self._output, self._wrapped = _output_schema(hints.get("return", Any))
 
     def describe(self) -> Json:
         """The tool's entry in `tools/list`."""
         text = inspect.getdoc(self.function) or ""
-        schema = _schema(self._decoder.type)
+        schema = self._input
         if section := _ARGS_SECTION.search(text):
             text = text.replace(section[0], "")
             for _, name, words in _ARGS_ENTRY.findall(section[1]):
