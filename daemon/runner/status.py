@@ -2,7 +2,7 @@
 
 import os
 
-from gatepost.protocol.errors import Refusal
+from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.requests.status import CONNECTED, RunnerStatus, Status
 
 from .enrolment import load_trust
@@ -11,13 +11,16 @@ from .runner import ADMIN, Runner
 
 @ADMIN
 async def status(runner: Runner, request: Status) -> RunnerStatus:
+    failure, blockers = runner.lease.failure, runner.blockers
+    if (link := runner.lease.link) and link.fence.revoked:  # The hub closes the link a moment later.
+        blockers = [failure := Refusal(Code.DEVICE_REVOKED)]
     return RunnerStatus(
         pid=os.getpid(),
         device=runner.name,
         generation=runner.enrolment.generation,
         hub=_hub(runner),
-        link=runner.lease.failure.code.value if runner.lease.failure else CONNECTED,
-        blockers=tuple(blocker.problem for blocker in runner.blockers),
+        link=failure.code.value if failure else CONNECTED,
+        blockers=tuple(blocker.problem for blocker in blockers),
         sandbox=runner.plugins.sandbox.describe(),
         vault=runner.plugins.vault.describe(),
         plugins=runner.plugins.status(),

@@ -17,7 +17,6 @@ from gatepost.protocol.requests.tokens import (
     RotateToken,
 )
 from tests.support.agent import Agent
-from tests.support.stack import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +152,7 @@ def test_a_device_without_owner_commands_is_paired_revoked_and_enrolled_again(st
 
     revoked = stack.cli("device", "revoke", "kiosk")
     assert (revoked["generation"], revoked["online"]) == (2, False)
-    wait_until(lambda: device.cli("status")["runner"]["link"] == "device_revoked")
+    assert device.cli("status")["runner"]["link"] == "device_revoked"
     report = device.cli("doctor", status=1)
     assert (report["failed"], report["code"]) == ("link", "device_revoked")
 

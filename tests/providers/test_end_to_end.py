@@ -261,3 +261,12 @@ def test_variables_folder_logs_and_a_routes_type_are_reached_from_the_command_li
     assert f"a=b in {device.files}" in lines and f"c in {device.files}" in lines
     module_stack.token("routed")
     assert device.cli("route", "add", "logged", "--token", "routed", "--type", "issues.*")["type"] == "issues.*"
+
+
+def test_a_variable_that_names_a_hidden_path_is_pointed_out(device):
+    env = {"STORE": f"{device.folder}/new.json", "GRANTED": f"{device.files}/a", "SHELL": "/bin/sh", "ROUTE": "/api"}
+    command, *args = map(str, fixture_server.command(device.files))
+    servers = {"stored": {"command": command, "args": args, "env": env}}
+    (device.folder / "stored.json").write_text(json.dumps({"mcpServers": servers}))
+    notes = device.run("plugin", "import", "stored.json", "--yes").stderr.splitlines()
+    assert [note.split()[0] for note in notes if "the sandbox hides" in note] == ["STORE"]

@@ -24,7 +24,7 @@ from gatepost.protocol.requests.plugins import (
 from .. import client
 from ..invocation import Invocation
 from .plugin_options import with_answers
-from .plugin_views import require_running, show_plugin, show_tools
+from .plugin_views import require_running, show_hidden_paths, show_plugin, show_tools
 
 
 def require_consent(cli: Invocation) -> None:
@@ -52,6 +52,7 @@ def add_plugin(
         cli.say()
         show_tools(cli, view.tools)
         cli.say()
+        show_hidden_paths(cli, view, options.env | {name: options.secrets[name] for name in options.unmasked})
         cli.confirm(f"{'Upgrade' if draft.upgrade else 'Add'} {request.name}, with these grants and tools?")
     except BaseException:
         with suppress(Refusal):

@@ -1,6 +1,8 @@
 """Plugins, as their owner sees them at the terminal."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from gatepost.protocol.errors import Refusal
 from gatepost.protocol.requests.plugins import PluginView, ToolView
@@ -31,6 +33,19 @@ def show_plugin(cli: Invocation, view: PluginView) -> None:
         ("timeout", view.timeout and f"{view.timeout:g} s"),
         ("at once", view.concurrency),
     )
+
+
+def show_hidden_paths(cli: Invocation, view: PluginView, variables: Mapping[str, str]) -> None:
+    """Only arguments bring grants. A server that cannot see the file in its variable may just start with no data."""
+    from gatepost.daemon.runner.sandbox.places import SYSTEM, within  # Slow to import, and `status` has no use for it.
+
+    visible = [*SYSTEM, *map(Path, (*view.read, *view.write, *view.dev, *view.runtime))]
+    for name, value in variables.items() if view.sandboxed else ():
+        path = Path(value)
+        on_disk = os.path.exists(path) or (len(path.parts) > 2 and os.path.isdir(path.parent))
+        if path.is_absolute() and path.name and on_disk and not within(path, visible):
+            grant = f"`gatepost plugin set {view.name} --read PATH` or `--write PATH`"
+            cli.note(f"{name} names a path that the sandbox hides. To grant it, run {grant}.", fg="yellow")
 
 
 def show_tools(cli: Invocation, tools: Sequence[ToolView]) -> None:
