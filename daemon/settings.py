@@ -61,6 +61,7 @@ class Settings(msgspec.Struct, frozen=True):
     max_result_bytes: Bytes = 32 * MIB
     max_webhook_bytes: Bytes = 25 * MIB
     max_held_bytes: Annotated[int, Meta(ge=MIB)] = 128 * MIB
+    max_journal_bytes: Annotated[int, Meta(ge=MIB)] = 1024 * MIB
     max_json_depth: Annotated[int, Meta(ge=8, le=256)] = 128
     call_deadline: Seconds = 300
     max_in_flight: Limit = 256

@@ -37,7 +37,11 @@ class Events:
         self._added = Signal()
 
     async def add(self, connection: Connection, event: InboundEvent, origin: str | None = None) -> None:
-        """Flushed on return, with or without a link."""
+        """Flushed on return, with or without a link. Events must not fill the disk that calls need too."""
+        limit = self._runner.settings.max_journal_bytes
+        if await self._runner.journal.read(lambda store: store.size()) >= limit:
+            cause = f"The device's journal holds max_journal_bytes ({limit})."
+            raise Refusal(Code.OVERLOADED, cause, "Try again once the hub has taken its events.")
         enrolment = self._runner.enrolment
         submission = Submission(
             enrolment.device,

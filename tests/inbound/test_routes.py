@@ -172,6 +172,18 @@ def test_an_event_that_the_hub_cannot_take_is_kept_and_blocks_no_other(make_stac
         assert journal.execute("SELECT key FROM events").fetchall() == [("torn",)]
 
 
+def test_a_full_journal_refuses_events_until_the_hub_has_taken_some(make_stack):
+    stack = make_stack(env={"GATEPOST_MAX_JOURNAL_BYTES": str(2**20)})
+    add_emitter(stack.device)
+    emit, worker = emitter_of(stack), routed_agent(stack, "kit")
+    with psycopg.connect(stack.host.env["GATEPOST_DATABASE"]) as blocker:
+        blocker.execute("LOCK events")
+        emit("first", "second", padding=600_000)
+        assert "max_journal_bytes" in worker.call("kit__emit", ids=["refused"]).text
+    wait_until(lambda: worker.call("kit__emit", ids=["third"]).state == "succeeded")
+    assert [event["id"] for event in follow(worker, "third")] == ["first", "second", "third"]
+
+
 async def test_retention_prunes_an_old_event_with_its_outbox_row(stack, emit):
     worker = routed_agent(stack, "kit")
     emit("old", "new")

@@ -74,6 +74,7 @@ class Store(Protocol):
     def entry(self, call: str) -> Entry | None: ...
     def unacknowledged(self) -> list[Entry]: ...
     def remembers(self, link: str) -> bool: ...
+    def size(self) -> int: ...
     def events(self, most: int, most_bytes: int, skipped: Collection[str]) -> list[tuple[str, bytes]]: ...
 
 
@@ -131,6 +132,13 @@ class SqliteStore:
     def remembers(self, link: str) -> bool:
         with self._guarded():
             return bool(self._db.execute("SELECT 1 FROM links WHERE link = ?", (link,)).fetchone())
+
+    def size(self) -> int:
+        """The bytes in use. The file itself shrinks only at a new link."""
+        used = "SELECT (page_count - freelist_count) * page_size"
+        with self._guarded():
+            sizes = self._db.execute(f"{used} FROM pragma_page_count, pragma_freelist_count, pragma_page_size")
+            return int(sizes.fetchall()[0][0])
 
     def events(self, most: int, most_bytes: int, skipped: Collection[str]) -> list[tuple[str, bytes]]:
         """The oldest that are not skipped: as many as fit, and at least one."""
