@@ -175,6 +175,10 @@ class Refusal(Exception):
         self.remedy = remedy or code.remedy
         super().__init__(f"{code}: {self.message}")
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that a client's refusal can leave a process pool."""
+        return Refusal, (self.code, self.message, self.remedy)
+
     @classmethod
     def of(cls, problem: Problem) -> Self:
         return cls(problem.code, problem.message, problem.remedy)

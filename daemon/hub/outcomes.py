@@ -79,7 +79,8 @@ class Outcome:
         if self.result is not None and (self.state in _SUCCESSES or code is Code.TOOL_ERROR):
             return None
         if self.state in _SUCCESSES:
-            text = "The call did run and succeeded, but its result is not available. Do not repeat it."
+            advice = " Do not repeat it." if self.write else ""
+            text = f"The call did run and succeeded, but its result is not available.{advice}"
         elif self.state is State.IN_FLIGHT:
             text = "The call is running. Repeat this exact call to collect the result. It will not run twice."
         elif self.state is State.UNCERTAIN:

@@ -1,6 +1,5 @@
 """Device actions on the device. They need no owner's commands: the owner has already asked, at the hub."""
 
-import getpass
 from types import NoneType
 
 import trio
@@ -34,7 +33,7 @@ async def list_actions(runner: Runner, request: ListActions) -> list[ActionView]
 @ADMIN
 async def claim_action(runner: Runner, request: ClaimAction) -> ActionView:
     link = runner.lease.online()
-    ticket = link.gesture(Order.of(request), getpass.getuser())
+    ticket = link.gesture(Order.of(request))
     return await link.wire.ask(PresentClaim(ticket, request), ActionView)
 
 

@@ -94,7 +94,7 @@ class Lease:
             await pause.sleep()
 
     def _lost(self, refusal: Refusal) -> None:
-        if not self.failure or self.failure.code is not refusal.code:
+        if not self._runner.calls.draining and not (self.failure and self.failure.code is refusal.code):
             log.warning("no link", code=str(refusal.code), cause=refusal.message)
         self.failure, self.link = refusal, None
         self.changed.fire()

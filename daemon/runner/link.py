@@ -1,5 +1,7 @@
 """The runner's end of one link: its wire, its fence, and hub time as it stands on that link."""
 
+import getpass
+import os
 from collections.abc import Callable
 from secrets import token_hex
 
@@ -57,8 +59,8 @@ class Link:
         self.fence.lease_until = self.hub_time(asked_at) + grant.lasts
         return grant
 
-    def gesture(self, order: Order, user: str) -> Signed:
-        ticket = GestureTicket(self.fence.link, token_hex(16), order_digest(order), user, self.now())
+    def gesture(self, order: Order) -> Signed:
+        ticket = GestureTicket(self.fence.link, token_hex(16), order_digest(order), _account(), self.now())
         return self.signer.sign(Purpose.GESTURE, ticket)
 
     async def sign(self, receipt: Receipt) -> Signed:
@@ -80,3 +82,10 @@ class Link:
             expired.append(call)
         for call in expired:
             self.forgotten = max(self.forgotten, self.seen.pop(call))
+
+
+def _account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under an id that has no name.
+        return str(os.getuid())

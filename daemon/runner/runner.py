@@ -1,6 +1,5 @@
 """What the parts of one runner share, and what it does when its hub or its owner asks."""
 
-import getpass
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -80,7 +79,7 @@ class Runner:
     async def as_owner(self, order: Order) -> bytes:
         """Has the hub run an owner's operation, for this device alone."""
         link = self.lease.online()
-        return await link.wire.order(Order.of(OwnerCommand(link.gesture(order, getpass.getuser()), order)))
+        return await link.wire.order(Order.of(OwnerCommand(link.gesture(order), order)))
 
     async def _follow_catalogue(self) -> None:
         while True:

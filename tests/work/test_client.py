@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 import re
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gatepost import AsyncClient, Client, Refusal
+from gatepost import AsyncClient, Client, Code, Refusal
 from gatepost.daemon.dial import open_websocket
 from gatepost.protocol.frames import CHUNK_BYTES, MAX_MESSAGE_BYTES
 from gatepost.protocol.multiplex import Assembler, Outbox, Piece
@@ -156,6 +157,11 @@ def test_closing_a_client_ends_its_waits_and_its_thread(desk, token):
 def test_a_client_refuses_a_bad_address_or_token_before_it_connects(url, token, cause):
     with pytest.raises(Refusal, match=cause):
         Client(url, token)
+
+
+def test_a_refusal_can_cross_to_another_process():
+    refusal = Refusal(Code.FENCED, "Cause.", "Remedy.")
+    assert pickle.loads(pickle.dumps(refusal)).problem == refusal.problem
 
 
 def test_the_package_is_light_and_its_client_needs_no_hub():

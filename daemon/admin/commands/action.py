@@ -54,7 +54,7 @@ def list_actions(cli: Invocation) -> None:
             )
             for a in found
         ),
-        "There are no actions. Ask for one with `gatepost action request KIND LABEL`.",
+        "No plugin has been asked for. Ask for one with `gatepost action request KIND LABEL`.",
     )
 
 

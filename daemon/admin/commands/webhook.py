@@ -57,4 +57,5 @@ def list_webhooks(cli: Invocation) -> None:
 def remove(cli: Invocation, webhook_id: str) -> None:
     """End an endpoint."""
     removed = cli.ask_owner(RemoveWebhook(webhook_id), WebhookView)
-    cli.answer(removed, f"Removed {removed.url}. Delete the webhook at GitHub too.")
+    hook = f"The hook of {removed.repo}" if removed.repo else "Any hook that points to it"
+    cli.answer(removed, f"Removed {removed.url}.", f"{hook} stays at GitHub. Delete it under Settings, Webhooks.")
