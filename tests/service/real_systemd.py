@@ -20,7 +20,7 @@ plugin.run()
 """
 
 
-def test_system_services_serve_a_sandboxed_call_and_come_back_after_kill_9():
+def test_system_services_serve_a_sandboxed_call_and_come_back_after_kill_9_and_a_restore():
     with booted_machine() as machine:
 
         def gatepost(*words, env=(), **options):
@@ -55,6 +55,16 @@ def test_system_services_serve_a_sandboxed_call_and_come_back_after_kill_9():
             machine.run("systemctl", "kill", "--kill-who=main", "--signal=KILL", f"gatepost-{role}")
             eventually(lambda role=role: (unit(role, "NRestarts"), unit(role, "SubState")) == ("1", "running"))
             assert eventually(lambda: look("/srv/probe.py")) == "True 5"
+
+        as_its_user = "setpriv", "--reuid=gatepost", "--regid=gatepost", "--clear-groups", "env", f"HOME={HOME}"
+        machine.run("install", "-d", "-m", "700", "-o", "gatepost", "/var/backups/gatepost")
+        machine.run(*as_its_user, "gatepost", "backup", "/var/backups/gatepost/hub.zip")
+        machine.run("systemctl", "stop", "gatepost-hub")
+        machine.run(*as_its_user, "gatepost", "restore", "/var/backups/gatepost/hub.zip", "--yes")
+        machine.run("systemctl", "start", "gatepost-hub")
+        assert look("/srv/probe.py") is None
+        gatepost("confirm", "all", "--yes")
+        assert eventually(lambda: look("/srv/probe.py")) == "True 5"
 
         for role in ("runner", "hub"):
             machine.run("systemctl", "stop", f"gatepost-{role}")

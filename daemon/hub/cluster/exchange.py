@@ -151,7 +151,7 @@ def _why(error: BaseException) -> str:
     """The client says only that it cannot connect. The reason, such as a bad certificate, is in that error's cause."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return ": ".join(filter(None, (str(error), error.__cause__ and _why(error.__cause__))))
+    return ": ".join(filter(None, (str(error), _why(error.__cause__) if error.__cause__ else "")))
 
 
 def _client(url: str) -> "coredis.Redis[bytes]":

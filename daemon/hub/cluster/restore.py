@@ -50,8 +50,7 @@ async def restore(home: Home, settings: Settings, archive: Archive) -> Restored:
     if not set(archive.manifest.migrations) <= {path.stem for path in _MIGRATIONS.iterdir()}:
         raise Refusal(Code.FILE_INVALID, "The backup was made by a later release.", "Upgrade Gatepost first.")
     key_file, embedded = keys_folder(home, settings) / KEY_FILE, private_folder(home.hub) / "database"
-    serial = _own_serial(key_file, archive)
-    if serial is None and key_file.exists() and settings.keys:
+    if settings.keys and key_file.exists() and _own_serial(key_file, archive) is None:
         raise Refusal(Code.CONFLICT, f"{key_file} holds another hub's keys.", "Give --keys an empty folder.")
 
     shutil.rmtree(draft := embedded.with_suffix(".draft"), ignore_errors=True)
@@ -67,13 +66,11 @@ async def restore(home: Home, settings: Settings, archive: Archive) -> Restored:
             _require_empty(db, archive)
             archive.load(db)
             db.execute(SQL.begin.sql)
-            set_aside = _set_aside(key_file) if serial is None else []
-            if serial is None or serial < archive.keys.serial:  # Keys that were rotated or revoked since stay so.
-                key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                write_private(key_file, to_json(archive.keys))
+            if settings.database:  # Before the commit, since finishing in place has no backup to take them from.
+                set_aside = _put_keys(key_file, archive)
         restored = await _quarantine(dsn)
-    if not settings.database:
-        set_aside += _set_aside(embedded)
+    if not settings.database:  # Until here, the hub that this home had is untouched.
+        set_aside = [*_put_keys(key_file, archive), *_set_aside(embedded)]
         draft.rename(embedded)
     restored.set_aside = set_aside
     return restored
@@ -84,6 +81,9 @@ async def restore_in_place(home: Home, settings: Settings) -> Restored:
     if not settings.database and not (home.hub / "database").exists():
         raise Refusal(Code.NOT_FOUND, f"There is no embedded database in {home.hub}.", "Give --database.")
     async with _database(home, settings, home.hub / "database") as dsn:
+        with _transaction(dsn) as db:
+            if not _has_schema(db):  # Success here would vouch for the database that was meant.
+                raise Refusal(Code.NOT_FOUND, "No hub has used this database.", "Name the one that was put back.")
         return await _quarantine(dsn)
 
 
@@ -113,9 +113,13 @@ def _transaction(dsn: str) -> Iterator[psycopg.Connection[Any]]:
         raise DatabaseLost(error.diag.message_primary or str(error)) from None
 
 
+def _has_schema(db: psycopg.Connection[Any]) -> bool:
+    return db.execute(SQL.has_schema.sql).fetchone() == (True,)
+
+
 def _require_empty(db: psycopg.Connection[Any], archive: Archive) -> None:
     """One on which a hub has only started will do, if its schema is no later than the backup's."""
-    if db.execute(SQL.has_schema.sql).fetchone() == (True,):
+    if _has_schema(db):
         [(used, migrations)] = db.execute(SQL.contents.sql)
         if used or not set(migrations) <= set(archive.manifest.migrations):
             remedy = "Create an empty database, and give that as --database."
@@ -125,6 +129,16 @@ def _require_empty(db: psycopg.Connection[Any], archive: Archive) -> None:
 def _require_alone(db: psycopg.Connection[Any]) -> None:
     if pod := db.execute("SELECT host FROM live_pods").fetchone():
         raise Refusal(Code.ALREADY_RUNNING, f"A hub on {pod[0]} is using the database.", "Stop every pod first.")
+
+
+def _put_keys(key_file: Path, archive: Archive) -> list[str]:
+    """Keys that were rotated or revoked since stay so. Another hub's are set aside."""
+    serial = _own_serial(key_file, archive)
+    set_aside = _set_aside(key_file) if serial is None else []
+    if serial is None or serial < archive.keys.serial:
+        key_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_private(key_file, to_json(archive.keys))
+    return set_aside
 
 
 def _own_serial(key_file: Path, archive: Archive) -> int | None:
