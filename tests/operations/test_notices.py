@@ -179,8 +179,15 @@ def test_text_is_never_an_option_markup_or_script():
 
 
 def test_a_burst_of_different_causes_is_one_short_message():
-    notice = compose([Notice(n, "withheld", f"fx__tool{n}", "laptop") for n in range(500)], "link")
-    assert (notice.title, notice.lines[5:]) == ("500 tools are withheld", ("and 495 more", "link"))
+    notice = compose([Notice(n, "withheld", f"fx__tool{n}", "laptop") for n in range(500)], "hub")
+    assert (notice.title, notice.lines[5:]) == ("500 tools are withheld", ("and 495 more", "hub/plugins"))
+
+
+@pytest.mark.parametrize(
+    ("kinds", "page"), [(["expiry"], "/tokens"), (["expiry", "withheld"], "/plugins"), (["withheld", "uncertain"], "/")]
+)
+def test_a_notice_links_to_the_page_that_shows_its_most_urgent_cause(kinds, page):
+    assert compose([Notice(0, kind, "name", "laptop") for kind in kinds], "hub").lines[-1] == f"hub{page}"
 
 
 async def test_a_desktop_that_hangs_or_is_missing_holds_nothing_up(tmp_path, monkeypatch, mock_clock):

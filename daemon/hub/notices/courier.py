@@ -49,7 +49,7 @@ async def _tell_desktop(hub: Hub, owner: str, device: str, busy: set[str]) -> No
     """A device with no desktop counts as told, and is not asked again."""
     with suppress(Refusal):
         if notices := await hub.db.all(Notice, SQL.untold, owner=owner, device=device, to=_DESKTOP):
-            await show(hub, device, compose(notices, f"{hub.url}/"))
+            await show(hub, device, compose(notices, hub.url))
             await hub.db.run(SQL.told, notices=[notice.id for notice in notices], to=_DESKTOP)
     await trio.sleep(_QUIET_SECONDS)
     busy.remove(device)
@@ -62,7 +62,7 @@ async def _tell_webhook(hub: Hub, leased: str) -> None:
         return
     failure = None
     if notices := await hub.db.all(Notice, SQL.untold, owner=webhook.owner, device=webhook.device, to=leased):
-        if failure := await post(hub, webhook, compose(notices, f"{hub.url}/")):
+        if failure := await post(hub, webhook, compose(notices, hub.url)):
             log.warning("notice not posted", owner=webhook.owner, cause=failure)
         else:
             await hub.db.run(SQL.told, notices=[notice.id for notice in notices], to=leased)

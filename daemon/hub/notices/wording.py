@@ -16,6 +16,7 @@ _KINDS = {  # Most urgent first.
     "withheld": ("A tool is withheld", "{} tools are withheld", "is withheld until you review it"),
     "expiry": ("A token expires soon", "{} tokens expire soon", "expires soon"),
 }
+_PAGES = {"withheld": "/plugins", "expiry": "/tokens"}
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -26,13 +27,14 @@ class Notice(msgspec.Struct, frozen=True):
     """Its name."""
 
 
-def compose(notices: Sequence[Notice], link: str) -> ShowNotice:
+def compose(notices: Sequence[Notice], hub_url: str) -> ShowNotice:
+    """Its last line links to the console's page for the most urgent cause."""
     ordered = sorted(notices, key=lambda notice: list(_KINDS).index(notice.kind))
     kinds = Counter(notice.kind for notice in ordered)
     title = ". ".join(_KINDS[kind][count > 1].format(count) for kind, count in kinds.items())
     alike = [line + f" ({count} times)" * (count > 1) for line, count in Counter(map(_line, ordered)).items()]
     more = [f"and {len(alike) - _LISTED} more"] if len(alike) > _LISTED else []
-    return ShowNotice(title, (*alike[:_LISTED], *more, link))
+    return ShowNotice(title, (*alike[:_LISTED], *more, hub_url + _PAGES.get(ordered[0].kind, "/")))
 
 
 def _line(notice: Notice) -> str:
