@@ -8,18 +8,20 @@ import trio
 
 from gatepost.capabilities.keys import Purpose
 from gatepost.capabilities.tickets import Challenge, LeaseRequest
+from gatepost.daemon.actors.supervisor import sole_refusal
 from gatepost.daemon.clock import steady_ms, wall_ms
 from gatepost.daemon.hub.cluster.archive import Archive
 from gatepost.daemon.hub.cluster.restore import restore
 from gatepost.daemon.hub.handshake import lease
-from gatepost.daemon.hub.keys import HubKeys
+from gatepost.daemon.hub.keys import HubKeys, keys_folder, read_key_file
 from gatepost.daemon.settings import Settings
-from gatepost.protocol.errors import Refusal
+from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.requests.devices import Pair
 from gatepost.protocol.requests.keeping import Confirm, ListKeys, ListSuspended, RotateKey
 from gatepost.protocol.requests.status import Status
 from gatepost.protocol.requests.tokens import CreateApprover, RevokeToken
 from tests.support.agent import Agent
+from tests.support.console import Visitor, new_link
 from tests.support.owner import approve, reaches, show
 from tests.support.pods import Cluster, Redis
 from tests.support.stack import Machines, wait_until
@@ -105,6 +107,11 @@ def test_credentials_wait_for_their_owner_and_open_writes_never_run_again(story)
     assert [kept.rpc("tools/list").status, story.approver.http("GET", "/v1/approvals").status] == [401, 401]
     assert [show(stack, call)["state"] for call in (story.running, story.waiting)] == ["uncertain", "uncertain"]
 
+    console = Visitor(new_link(stack))
+    assert "gatepost confirm device laptop --owner me" in console.get("/devices").text
+    assert "gatepost confirm token kept --owner me" in console.get("/tokens").text
+    assert "gatepost confirm approver pager --owner me" in console.get("/tokens").text
+
     stack.cli("confirm", "device", "laptop")
     stack.ask(Confirm("token", "kept"))
     story.device.wait_connected()
@@ -146,6 +153,24 @@ def test_a_restore_that_was_cut_short_keeps_hubs_off_until_it_is_finished_in_pla
     assert "restore --in-place" in host.cli("hub", "--port", "0", status=1)["remedy"]
     assert host.cli("restore", "--in-place", "--yes")["tokens"] == 1
     assert not host.sql("SELECT 1 FROM restores")
+
+
+def test_a_restore_in_place_does_not_vouch_for_a_database_that_no_hub_has_used(machines, postgres):
+    host = machines(env={"GATEPOST_DATABASE": postgres.new_database()})
+    assert host.cli("restore", "--in-place", "--yes", status=1)["code"] == "not_found"
+    assert host.sql("SELECT to_regclass('migrations') AS made") == [{"made": None}]
+
+
+def test_a_restore_that_fails_leaves_an_embedded_hub_its_keys(story, machines, monkeypatch):
+    async def cut_short(dsn):
+        raise Refusal(Code.DATABASE_UNAVAILABLE)
+
+    home = machines().home
+    keys = HubKeys(keys_folder(home, Settings()), "stable")
+    monkeypatch.setattr("gatepost.daemon.hub.cluster.restore._quarantine", cut_short)
+    with pytest.raises(Refusal), sole_refusal():
+        trio.run(restore, home, Settings(), Archive(story.file))
+    assert read_key_file(keys.path, "stable") == keys.file
 
 
 def test_a_backup_restores_into_the_embedded_database_of_an_empty_server(story, machines):

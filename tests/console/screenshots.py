@@ -1,4 +1,4 @@
-"""Takes a picture of every page, at both widths: `python -m tests.console.screenshots FOLDER`."""
+"""Takes a picture of every page, at both widths, light and dark: `python -m tests.console.screenshots FOLDER`."""
 
 import sys
 from pathlib import Path
@@ -8,6 +8,7 @@ from gatepost.protocol.requests.events import AddRoute
 from gatepost.protocol.requests.tokens import CreateApprover
 from tests.benchmarks.console import running_stack
 from tests.console.scene import change_tools, emit_event, uncertain_write, waiting_write
+from tests.oauth.flow import Flow
 from tests.support.console import DESKTOP, PHONE, chromium, new_link, open_console
 
 SECTIONS = ("/", "/calls", "/devices", "/plugins", "/tokens", "/actions", "/events", "/sign-ins")
@@ -40,27 +41,35 @@ def furnish(stack):
 
 
 def main(folder):
+    def picture(page, name, **options):
+        for scheme in "light", "dark":
+            page.emulate_media(color_scheme=scheme)
+            page.screenshot(path=folder / f"{name}-{scheme}.png", animations="disabled", **options)
+
     with running_stack() as stack, chromium() as browser:
         tabs = {
             "desktop": open_console(browser, new_link(stack), DESKTOP),
-            "phone": open_console(browser, new_link(stack), PHONE, color_scheme="dark", is_mobile=True),
+            "phone": open_console(browser, new_link(stack), PHONE, is_mobile=True),
         }
 
         def shoot(name, path):
             for width, page in tabs.items():
                 page.goto(path)
                 page.locator("h1").wait_for()
+                if name == "consent":
+                    page.get_by_role("radio", name="laptop").check()
                 page.wait_for_timeout(900 if "approval" in name else 100)
-                page.screenshot(path=folder / f"{name}-{width}.png", full_page=True)
+                picture(page, f"{name}-{width}", full_page=True)
                 assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"], path
 
         for path in SECTIONS:
             shoot(f"empty-{path[1:] or 'approvals'}", path)
         agent, pages = furnish(stack)
         pages |= {path[1:] or "approvals": path for path in SECTIONS}
-        for name, path in (
-            pages | {"plugin": "/plugins/laptop/fx", "welcome": "/sign-in#link", "lost": "/calls/0"}
-        ).items():
+        pages |= {"plugin": "/plugins/laptop/fx", "welcome": "/sign-in#link", "lost": "/calls/0"}
+        client = Flow(stack, None)
+        pages |= {"consent": client.path(), "bad-client": client.path(response_type="token")}
+        for name, path in pages.items():
             shoot(name, path)
         odd = waiting_write(
             stack, agent, value="pay \u202egpj.exe\n\x1b[2J<b>", amount=2**70, note=" " * 9000 + "rm -rf"
@@ -72,7 +81,9 @@ def main(folder):
             page.get_by_role("button", name="Make the token").click()
             page.locator(".issued").wait_for()
             page.get_by_text("Revoke", exact=True).first.click()
-            page.screenshot(path=folder / f"issued-{width}.png")
+            picture(page, f"issued-{width}")
+            page.context.clear_cookies()
+        shoot("signed-out", "/")
 
 
 if __name__ == "__main__":

@@ -116,6 +116,16 @@ def test_bad_input_is_refused_with_its_cause(module_stack, path, form, status, c
     assert response.status_code == status and cause in response.text
 
 
+def test_every_command_shown_names_the_hubs_channel_and_runs_as_shown(make_stack):
+    stack = make_stack(env={"GATEPOST_CHANNEL": "beta"})
+    stack.runner.stop()
+    visitor = Visitor(new_link(stack))
+    pages = "".join(visitor.get(path).text for path in ("/devices", "/plugins", "/tokens", "/events", "/sign-ins"))
+    shown = re.findall(r"<(?:pre|code)>gatepost ([^<]+)", pages)
+    assert len(shown) > 5 and all(command.startswith("--channel beta ") for command in shown)
+    assert stack.host.cli(*shown[-1].split(), env={"GATEPOST_CHANNEL": ""})["url"].startswith(stack.url)
+
+
 def test_at_a_public_name_the_cookie_shows_pages_and_a_held_page_does_not_delay_shutdown(machines, postgres):
     host, authority, public = machines(), trustme.CA(), "https://hub.example.com"
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := host.folder / "hub.pem")

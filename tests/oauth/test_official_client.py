@@ -33,6 +33,9 @@ def test_it_signs_in_and_calls_a_tool(served):
         page.get_by_role("radio", name="laptop").check()
         page.get_by_text("It gets these tools").click()
         page.get_by_label("fx__write").uncheck()
+        page.get_by_label("every tool").check()
+        assert page.get_by_label("fx__write").is_hidden()  # It would be given, though it is unticked.
+        page.get_by_label("every tool").uncheck()
         page.get_by_role("button", name="Connect").click()
         tools, result = using.result()
         assert page.faults == []

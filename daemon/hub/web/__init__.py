@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from quart import Response, current_app
+from quart import Response, current_app, request
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException
 
@@ -18,6 +18,12 @@ _HTTP_CODES = {404: Code.NOT_FOUND, 413: Code.TOO_LARGE, 500: Code.INTERNAL}
 def this_hub() -> Hub:
     hub: Hub = current_app.extensions["hub"]
     return hub
+
+
+def bearer() -> str:
+    """The request's bearer token, or nothing."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def json_response(value: object, status: int = 200) -> Response:

@@ -13,7 +13,7 @@ from gatepost.protocol.requests.decisions import Approve, Deny, ListApprovals, S
 from ..caller import Caller
 from ..owner import decisions
 from ..owner.approvers import authenticate_approver
-from . import json_response, refusal_response, this_hub
+from . import bearer, json_response, refusal_response, this_hub
 
 blueprint = Blueprint("approvals", __name__, url_prefix="/v1/approvals")
 
@@ -64,5 +64,4 @@ async def decide(call: str) -> Response:
 
 
 async def _approver() -> tuple[Caller, str | None]:
-    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-    return await authenticate_approver(this_hub(), bearer.strip() if scheme.lower() == "bearer" else "")
+    return await authenticate_approver(this_hub(), bearer())

@@ -20,7 +20,7 @@ from gatepost.protocol.states import State
 from ..database import load_queries
 from ..hub import Hub
 from ..meter import BOUNDS, Meter
-from . import this_hub
+from . import bearer, this_hub
 from .health import readiness
 from .rates import limit_rate
 
@@ -48,11 +48,10 @@ class _Scrape:
 @blueprint.get("/metrics")
 async def metrics() -> Response:
     hub = this_hub()
-    if not (token := hub.settings.metrics_token):
+    if not (token := (hub.settings.metrics_token or "").strip()):
         raise Refusal(Code.NOT_FOUND, "This hub serves no metrics.", "Give it the setting metrics_token.")
     limit_rate()
-    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(bearer.strip().encode(), token.strip().encode()):
+    if not hmac.compare_digest(bearer().encode(), token.encode()):
         raise Refusal(Code.UNAUTHORIZED, "That is not the metrics token.", "Send metrics_token as the bearer token.")
     checks = await readiness()
     families = [

@@ -37,9 +37,10 @@ def _static(name: str) -> str:
     return f"/static/{name}?v={_STATIC_VERSION}"
 
 
-def _channel_flag() -> str:
+def _for_channel(text: str) -> str:
+    """A command as it must be typed for this hub."""
     channel = this_hub().settings.channel
-    return "" if channel == "stable" else f" --channel {channel}"
+    return text if channel == "stable" else re.sub(r"\Agatepost ", f"gatepost --channel {channel} ", text)
 
 
 def _inert(value: object) -> object:
@@ -48,7 +49,7 @@ def _inert(value: object) -> object:
 
 def _prose(text: str) -> Markup:
     """A message or remedy, whose commands are in backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(inert_lines(text)))))
+    return Markup(re.sub(r"`([^`]+)`", lambda m: f"<code>{_for_channel(m[1])}</code>", str(escape(inert_lines(text)))))
 
 
 def _when(moment: datetime) -> Markup:
@@ -74,7 +75,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(
-    url=url, channel_flag=_channel_flag, static=_static, now=lambda: datetime.now(UTC), page_key=lambda: g.visit.key
+_TEMPLATES.globals.update(url=url, static=_static, now=lambda: datetime.now(UTC), page_key=lambda: g.visit.key)
+_TEMPLATES.filters.update(
+    prose=_prose, for_channel=_for_channel, when=_when, milliseconds=_milliseconds, count="{:,}".format
 )
-_TEMPLATES.filters.update(prose=_prose, when=_when, milliseconds=_milliseconds, count="{:,}".format)
