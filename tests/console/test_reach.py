@@ -19,7 +19,7 @@ from tests.console.scene import change_tools, emit_event, state_of, uncertain_wr
 from tests.support.console import Visitor, new_link
 from tests.support.stack import wait_until
 
-PUBLIC = {"static", "sign_ins.welcome", "sign_ins.sign_in"}
+PUBLIC = {"assets.show", "sign_ins.welcome", "sign_ins.sign_in"}
 ONES_OWN = {"sign_ins.sign_out", "devices.pair"}  # They name nothing, so they can reach nothing of another's.
 LAST = ("tokens.rotate", "tokens.revoke", "devices.revoke", "sign_ins.sign_out")
 

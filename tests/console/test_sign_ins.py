@@ -101,6 +101,7 @@ def test_a_devices_sign_ins_end_with_its_generation(module_stack):
         ("/calls?state=nonsense", None, 400, "nonsense"),
         ("/calls?tool=%00", None, 400, "NUL"),
         ("/calls/%00", None, 400, "NUL"),
+        (f"/static/{'x' * 300}", None, 404, "no such file"),
         ("/events/99999999999999999999", None, 400, "number"),
         ("/plugins/laptop/<b>", None, 404, "&lt;b&gt;"),
         ("/tokens", {"name": "two words", "tools": "*"}, 400, "cannot be a name"),

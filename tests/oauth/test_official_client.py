@@ -30,12 +30,13 @@ def test_it_signs_in_and_calls_a_tool(served):
         page = open_console(browser, new_link(served), PHONE)
         page.goto(opened.result(PATIENCE))
         page.get_by_role("heading", name="Connect Trip <b>planner</b>?").wait_for()
-        page.get_by_role("radio", name="laptop").check()
-        page.get_by_text("It gets these tools").click()
-        page.get_by_label("fx__write").uncheck()
-        page.get_by_label("every tool").check()
-        assert page.get_by_label("fx__write").is_hidden()  # It would be given, though it is unticked.
-        page.get_by_label("every tool").uncheck()
+        laptop = page.get_by_role("group", name="laptop")
+        laptop.get_by_role("radio").check()
+        laptop.get_by_text("It gets these tools").click()
+        laptop.get_by_label("fx__write").uncheck()
+        laptop.get_by_label("every tool").check()
+        assert laptop.get_by_label("fx__write").is_hidden()  # It would be given, though it is unticked.
+        laptop.get_by_label("every tool").uncheck()
         page.get_by_role("button", name="Connect").click()
         tools, result = using.result()
         assert page.faults == []

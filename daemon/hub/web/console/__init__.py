@@ -2,8 +2,8 @@
 
 from quart import Blueprint
 
-from . import actions, approvals, calls, devices, events, plugins, sign_ins, tokens
+from . import actions, approvals, assets, calls, devices, events, plugins, sign_ins, tokens
 
-blueprint = Blueprint("console", __name__, static_folder="static", static_url_path="/static")
-for section in (approvals, calls, devices, plugins, tokens, actions, events, sign_ins):
+blueprint = Blueprint("console", __name__)
+for section in (approvals, calls, devices, plugins, tokens, actions, events, sign_ins, assets):
     blueprint.register_blueprint(section.blueprint)

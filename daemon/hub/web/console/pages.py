@@ -10,12 +10,11 @@ from markupsafe import Markup, escape
 from quart import Response, g, request, url_for
 
 from gatepost.daemon.admin.inert import inert_lines
-from gatepost.protocol.digests import digest_bytes
 
 from .. import this_hub
+from .assets import asset_url
 
 _FOLDER = Path(__file__).parent
-_STATIC_VERSION = digest_bytes(b"".join(path.read_bytes() for path in sorted((_FOLDER / "static").iterdir())))[:12]
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
@@ -31,10 +30,6 @@ def see_other(view: str, **values: Any) -> Response:
 
 def url(view: str, **values: Any) -> str:
     return url_for(f"console.{view}", **values)
-
-
-def _static(name: str) -> str:
-    return f"/static/{name}?v={_STATIC_VERSION}"
 
 
 def _for_channel(text: str) -> str:
@@ -75,7 +70,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(url=url, static=_static, now=lambda: datetime.now(UTC), page_key=lambda: g.visit.key)
+_TEMPLATES.globals.update(url=url, static=asset_url, now=lambda: datetime.now(UTC), page_key=lambda: g.visit.key)
 _TEMPLATES.filters.update(
     prose=_prose, for_channel=_for_channel, when=_when, milliseconds=_milliseconds, count="{:,}".format
 )
