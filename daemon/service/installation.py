@@ -32,7 +32,7 @@ def install(manager: Manager, service: Service, code: str | None, device_name: s
     """All that can be checked comes before the enrolment, since a pairing code works once."""
     text, file = manager.render(service), manager.file(service)
     _check(manager, service)
-    if service.role == "runner" and code is None and not service.home.device.exists():
+    if service.role == "runner" and code is None and not service.home.enrolment.exists():
         raise Refusal(
             Code.NOT_ENROLLED,
             f"No device is enrolled in {service.home.root}.",

@@ -112,6 +112,7 @@ def test_a_pairing_code_is_not_spent_where_systemd_is_absent(calls, tmp_path, ca
 
 def test_nothing_is_installed_without_an_enrolment(calls, tmp_path, capsys):
     script(tmp_path / "gatepost", """[ $1 != enroll ] || ! echo '{"code": "pairing_invalid", "message": "Used."}'""")
+    Home(tmp_path / "state", "stable").device.mkdir(parents=True)  # As a failed enrolment leaves it.
     for options, code in [([], Code.NOT_ENROLLED), (["--enroll", "CODE"], Code.PAIRING_INVALID)]:
         assert run(["service", "install", "runner", "--json", *options]) == 1
         assert json.loads(capsys.readouterr().out)["code"] == code
