@@ -58,7 +58,8 @@ def private_folder(path: Path) -> Path:
         missing.mkdir(mode=0o700, exist_ok=True)
     found = path.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
-        raise Refusal(Code.SYSTEM_ERROR, f"{path} must be a folder of this user's own, and not a link.")
+        remedy = "If it is another user's, run the command as that user, as with `sudo -u USER`."
+        raise Refusal(Code.SYSTEM_ERROR, f"{path} must be a folder of this user's own, and not a link.", remedy)
     if found.st_mode & 0o077:
         path.chmod(0o700)
     return path

@@ -18,6 +18,7 @@ _DEEPEST = 300  # Past any depth that a hub relays.
 
 class _Coded(msgspec.Struct):
     code: Code
+    remedy: str | None = None
 
 
 async def call_tool(
@@ -88,7 +89,8 @@ def _message(value: Any) -> mcp.RpcMessage:
 
 
 def _refusal(error: mcp.ErrorBody) -> Refusal:
-    """The hub's message ends with its remedy, where that is the catalogue's."""
+    """The hub's message ends with its remedy."""
     ours = error.data.get(META_KEY) if isinstance(error.data, dict) else None
-    code = convert(ours, _Coded, Code.PROTOCOL).code if ours else Code.INVALID_REQUEST
-    return Refusal(code, error.message.removeprefix(f"{code}: ").replace(f" {code.remedy}", ""))
+    said = convert(ours, _Coded, Code.PROTOCOL) if ours else _Coded(Code.INVALID_REQUEST)
+    remedy = said.remedy or said.code.remedy
+    return Refusal(said.code, error.message.removeprefix(f"{said.code}: ").replace(f" {remedy}", ""), remedy)

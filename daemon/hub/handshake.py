@@ -106,7 +106,8 @@ async def _standing(hub: Hub, proof: LeaseProof, nonce: str) -> Device:
     if device.revoked or device.generation != proof.generation:
         raise Refusal(Code.DEVICE_REVOKED)
     if device.suspended:
-        raise Refusal(Code.LEASE_FAILED, "The device is suspended since a restore.", "Its owner must confirm it.")
+        remedy = "Its owner must run `gatepost confirm device NAME` on the hub's host."
+        raise Refusal(Code.LEASE_FAILED, "The device is suspended since a restore.", remedy)
     if not await spend(hub.db, nonce, _NONCE_SECONDS):
         raise Refusal(Code.LEASE_FAILED, "The challenge or ticket was already used.")
     return device

@@ -241,6 +241,7 @@ def test_losing_redis_refuses_remote_work_keeps_the_intent_and_heals(cluster):
         with pytest.raises(Refusal, match="device_offline"):
             approve_at(cluster.far, waiting.id)
         assert near.call("fx__echo").state == "succeeded"
+        assert '"redis":false' in str(cluster.far.cli("doctor", status=1))
     finally:
         cluster.redis.start()
     wait_until(lambda: far.call("fx__echo", text="healed").text == "healed")

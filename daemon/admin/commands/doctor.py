@@ -131,14 +131,16 @@ def _reach(url: str) -> str:
 
     from gatepost.daemon.outbound import http_client, transport_refusal
 
-    async def knock() -> int:
+    async def knock() -> tuple[int, httpx.Response]:
         async with http_client(timeout=10) as client:
-            return (await client.post(f"{url}/mcp", json={})).status_code
+            return (await client.post(f"{url}/mcp", json={})).status_code, await client.get(f"{url}/readyz")
 
     try:
-        status = trio.run(knock)
+        status, ready = trio.run(knock)
     except httpx.HTTPError as error:
         raise transport_refusal(error, url) from None
     if status != 401:
         raise Refusal(Code.PROTOCOL, f"{url}/mcp answered HTTP {status}.", "Check --public-url, and any proxy.")
+    if ready.status_code == 503:
+        raise Refusal(Code.TRANSPORT, f"The hub is not ready: {ready.text[:200]}", "Its log says why.")
     return f"{url} answers"

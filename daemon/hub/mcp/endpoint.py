@@ -132,7 +132,7 @@ async def _parse(body: bytes, max_depth: int) -> Any:
 
 def _as_error(refusal: Refusal) -> RpcError:
     code = RpcCode.INTERNAL_ERROR if refusal.code.status >= 500 else RpcCode.INVALID_REQUEST
-    data = {META_KEY: {"code": refusal.code, "retry": refusal.code.retry}}
+    data = {META_KEY: {"code": refusal.code, "retry": refusal.code.retry, "remedy": refusal.remedy}}
     return RpcError(code, f"{refusal.message} {refusal.remedy}", data)
 
 
