@@ -30,14 +30,13 @@ def run(trial):
         with Growth(stack.hub) as growth, ExitStack() as held:
             outcomes = Counter(case(stack, stack.token(), held))
             small = stack.agent().call("fx__echo", text="small").text
+            lost = stack.hub.log.count("link closed") - (case is _abandoned)  # That one moves its device to a relay.
         told = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
         trial.claim(
             growth.mib < _CAP_MIB and outcomes.keys() <= {"served", "refused", "held", "cut off"},
             f"{case.__doc__} {told}, in {time.monotonic() - began:.0f} s; the hub grew {growth.mib:.0f} MiB",
         )
-        trial.claim(
-            small == "small" and stack.hub.log.count("link closed") <= (case is _abandoned), "  small calls work"
-        )
+        trial.claim(small == "small" and not lost, "  small calls work, and the device kept its link")
         stack.runner.kill()
         stack.hub.stop()
 

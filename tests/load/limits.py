@@ -69,9 +69,9 @@ def _sizes(check, stack, agent, client, webhook):
     check("arguments just past it, over MCP", name, lambda: agent.call("fx__echo", past), 128)
     check("arguments just past it, on the WebSocket", name, lambda: client.call("fx__echo", past), 128)
     check("64 MiB of arguments on the WebSocket", name, lambda: client.call("fx__echo", far), 32)
-    for what, size in ("a result just past it", LIMITS.max_result_bytes + 1), ("a result of 96 MiB", 96 * MIB):
-        attempt = lambda: agent.call("fx__blob", size=size)  # noqa: B023, E731
-        check(f"{what}, at the runner", "max_result_bytes", attempt, 192, stack.runner)
+    for times in 1, 3, 6:  # Escapes can make a result three times as long, so the runner holds that much.
+        attempt = lambda: agent.call("fx__blob", size=times * LIMITS.max_result_bytes + 1)  # noqa: B023, E731
+        check(f"a result just past {times} times it, at the runner", "max_result_bytes", attempt, 256, stack.runner)
 
 
 def _depth(check, agent, client, webhook):

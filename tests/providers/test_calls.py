@@ -120,6 +120,14 @@ async def test_a_result_past_the_limit_fails_its_own_call_alone(bench, era):
     assert provider.pid == pid
 
 
+async def test_a_result_that_cannot_fit_is_refused_unparsed_and_spacing_is_not_counted(bench):
+    await bench.add()
+    line = '{"jsonrpc":"2.0","id":ID,"result":{"content":[],%s}}'
+    duplicates = await bench.call("answer", line=line % ('"a":0,' * 500_000 + '"a":0'))
+    spaced = await bench.call("answer", line=line % (" " * 3_000_000 + '"a":0'))
+    assert (duplicates.code, spaced.outcome) == (Code.RESULT_TOO_LARGE, Event.SUCCEEDED)
+
+
 async def test_each_kind_of_answer_gives_a_true_outcome_in_our_own_words(bench):
     await bench.add()
     said = {"content": [{"type": "text", "text": "theirs"}]}

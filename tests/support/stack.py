@@ -13,13 +13,13 @@
 import itertools
 import json
 import os
-import select
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing import connection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -107,7 +107,7 @@ class Daemon:
         return self
 
     def wait_ready(self):
-        assert select.select([self.process.stdout], [], [], PATIENCE)[0], f"It never became ready:\n{self.log}"
+        assert connection.wait([self.process.stdout], PATIENCE), f"It never became ready:\n{self.log}"
         line = self.process.stdout.readline()
         assert line and "code" not in json.loads(line), f"It did not start: {line}\n{self.log}"
         self.ready = json.loads(line)

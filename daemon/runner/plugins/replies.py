@@ -84,6 +84,8 @@ def describe_error(answer: Answer, masker: Masker, settings: Settings) -> tuple[
 
 
 def _reply_with(data: bytes, call: Underway, record: Record, masker: Masker, settings: Settings) -> Reply:
+    if len(data) > settings.max_result_bytes:  # Parsing takes many times its size. Only spaces and escapes will shrink.
+        check_size(len(data) - 5 * data.count(b"\\") - sum(map(data.count, b" \t\r\n")), settings.max_result_bytes)
     try:
         value, masked = masker.mask(parse_json(data, settings.max_json_depth))
     except Refusal as refusal:
