@@ -2,7 +2,7 @@
 
 Frames that are posted together leave in one message. Small ones go first; the others take turns, a chunk at a time,
 so a large body delays neither a lease's renewal nor a revocation, and frames may overtake each other. `ask` is a
-request with an answer, in either direction.
+request with an answer, in either direction. An `Ack` holds nobody up, so it waits a moment for other frames to go with.
 """
 
 from collections import deque
@@ -17,7 +17,7 @@ import trio
 
 from gatepost.protocol.codec import to_msgpack
 from gatepost.protocol.errors import Code, Refusal
-from gatepost.protocol.frames import BATCH, CHUNK_BYTES, FRAME, Answer, AnyFrame, Ask, Chunk, Goodbye, Progress
+from gatepost.protocol.frames import BATCH, CHUNK_BYTES, FRAME, Ack, Answer, AnyFrame, Ask, Chunk, Goodbye, Progress
 from gatepost.protocol.orders import Order, Request, read
 
 from .actors.mailbox import Promise
@@ -32,6 +32,7 @@ _OPEN_STREAMS = 4  # Bounds what the other end holds in pieces.
 _BACKLOG = 20_000
 _PROGRESS_BACKLOG = 1_000
 _OPEN_ASKS = 512
+_ACK_SECONDS, _WAITING_ACKS = 0.02, 64
 
 
 @dataclass(slots=True)
@@ -67,6 +68,7 @@ class Wire:
         self._streaming = 0
         self._incoming: dict[int, _Incoming] = {}
         self._writer = trio.lowlevel.ParkingLot()
+        self._idle = trio.CancelScope()
         self._asked: dict[int, Promise[bytes]] = {}
         self._answering = 0
         self._scope = trio.CancelScope()
@@ -98,7 +100,10 @@ class Wire:
             self._small.append(data)
         else:
             (self._turns if len(data) <= CHUNK_BYTES else self._waiting).append(_Outgoing(next(self._ids), data))
-        self._writer.unpark()
+        if type(frame) is not Ack or backlog >= _WAITING_ACKS:
+            self._writer.unpark()
+        elif not backlog:
+            self._idle.deadline = trio.current_time() + _ACK_SECONDS
 
     async def ask(self, request: Request, kind: type[T]) -> T:
         return read(kind, await self.order(Order.of(request)))
@@ -205,7 +210,8 @@ class Wire:
             if frames := self._gather():
                 await self._send(to_msgpack(frames))
             else:
-                await self._writer.park()
+                with trio.CancelScope() as self._idle:
+                    await self._writer.park()
         self._scope.cancel()
 
     def _gather(self) -> list[msgspec.Raw | Chunk]:

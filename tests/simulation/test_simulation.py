@@ -1,8 +1,6 @@
 import os
 import subprocess
 import sys
-from copy import deepcopy
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,8 +12,6 @@ from tests.simulation.faults import FAULTS, ROUND, plan_of
 from tests.simulation.history import Effect, Told
 from tests.simulation.workload import how_to_replay, simulate
 
-first_run = cache(simulate)
-
 
 def found(violations):
     return {violation.split(":")[0].split(" [")[0] for violation in violations}
@@ -23,7 +19,7 @@ def found(violations):
 
 @pytest.mark.parametrize("seed", range(ROUND))
 def test_the_promises_hold_under_faults(server, seed):
-    world = first_run(server, seed)
+    world = simulate(server, seed)
     assert not world.violations, how_to_replay(seed)
     assert set(world.faults.hit) >= set(plan_of(seed)), f"A fault never struck. {how_to_replay(seed)}"
 
@@ -93,7 +89,7 @@ def test_the_checker_notices_a_missing_safeguard(server, monkeypatch, remove, fa
 
 
 def test_the_checker_notices_each_other_kind_of_bad_history(server):
-    history = deepcopy(first_run(server, 0).history)
+    history = simulate(server, 0, plan=[]).history
     done = [call for call in history.calls.values() if call.write and call.state == "succeeded"]
     history.approved[done[0].id] = {"n": "other arguments"}
     history.asked[history.effects[0].arguments["n"]] = "another device"

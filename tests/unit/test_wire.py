@@ -8,7 +8,8 @@ from gatepost.daemon.actors.supervisor import open_supervisor
 from gatepost.daemon.wire import Wire
 from gatepost.protocol.codec import to_msgpack
 from gatepost.protocol.errors import Code, Refusal
-from gatepost.protocol.frames import BATCH, CHUNK_BYTES, Call, Cancel, Chunk, Signed
+from gatepost.protocol.frames import BATCH, CHUNK_BYTES, Ack, Call, Cancel, Chunk, Signed
+from gatepost.protocol.states import Event
 from tests.support.scripted_hub import socket_pair, until
 
 CALL = "ca" * 8
@@ -41,6 +42,22 @@ async def test_frames_that_are_posted_together_share_a_message():
         for _ in range(100):
             wire.post(Cancel(CALL))
         assert BATCH.decode(await receive()) == [Cancel(CALL)] * 100
+
+
+async def test_an_ack_goes_with_the_next_frame_or_alone_after_a_moment(autojump_clock):
+    ours, (_, receive), _ = socket_pair()
+    ack = Ack(CALL, Event.SUCCEEDED)
+    async with serving(wire := Wire(*ours, 1 << 20)):
+        await trio.sleep(1)
+        wire.post(ack)
+        await trio.sleep(0.01)
+        wire.post(Cancel(CALL))
+        assert BATCH.decode(await receive()) == [ack, Cancel(CALL)]
+        assert trio.current_time() == 1.01
+        await trio.sleep(1)
+        wire.post(ack)
+        with trio.fail_after(0.03):
+            assert BATCH.decode(await receive()) == [ack]
 
 
 async def test_small_frames_overtake_large_ones_which_all_arrive_whole():
