@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import AsyncIterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import trio
 
 from gatepost.protocol.errors import Code, Refusal
 
 T = TypeVar("T")
+A = TypeVar("A")
 
 
 class Mailbox(Generic[T]):
@@ -18,6 +19,8 @@ class Mailbox(Generic[T]):
         self._reader = trio.lowlevel.ParkingLot()
         self._writers = trio.lowlevel.ParkingLot()
         self._unread_since = 0.0
+        self._awaited: dict[Promise[Any], None] = {}
+        self._closed = False
 
     def __len__(self) -> int:
         return len(self._messages)
@@ -38,9 +41,27 @@ class Mailbox(Generic[T]):
 
     async def send(self, message: T) -> None:
         """Waits for room, and does not yield when there is some. If cancelled, the message was not queued."""
-        while len(self._messages) >= self._capacity:
+        while len(self._messages) >= self._capacity and not self._closed:
             await self._writers.park()
         self.offer(message)
+
+    async def ask(self, message: T, answer: "Promise[A]") -> A:
+        """Sends a message, and waits for the actor to keep the promise that is in it."""
+        self._awaited[answer] = None
+        try:
+            if self._closed:
+                self.close()
+            await self.send(message)
+            return await answer.wait()
+        finally:
+            del self._awaited[answer]
+
+    def close(self) -> None:
+        """The actor has ended. A task that is shielded from the same cancellation must not wait for it for ever."""
+        self._closed = True
+        self._writers.unpark_all()
+        for answer in self._awaited:
+            answer.refuse(Refusal(Code.TRANSPORT, "The daemon is stopping.", "Look again once it has restarted."))
 
     async def take(self, most: int) -> list[T]:
         """Whatever has queued, as soon as there is anything: a lone message never waits on a timer."""

@@ -95,6 +95,8 @@ class Actor:
                     await backoff.sleep()
         finally:
             self._children.remove(child)
+            if child._mailbox is not None:
+                child._mailbox.close()
             child._ended.set()
 
 

@@ -94,8 +94,7 @@ class Settlement:
     async def apply(self, move: Move) -> State | None:
         """The call's new state, or None if its row does not allow the move."""
         moved = Promise[State | None]()
-        await self.send(Settle(move, moved.keep))
-        return await moved.wait()
+        return await self.mailbox.ask(Settle(move, moved.keep), moved)
 
     async def serve(self) -> None:
         async for batch in self.mailbox.batches():

@@ -56,8 +56,8 @@ class Lease:
     async def published(self) -> None:
         """Returns once the hub has the catalogue as it is now, or the device is offline."""
         if self.link:
-            await self.mailbox.send(done := Promise[None]())
-            await done.wait()
+            done = Promise[None]()
+            await self.mailbox.ask(done, done)
 
     def online(self) -> Link:
         if not self.link:

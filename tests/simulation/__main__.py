@@ -1,14 +1,23 @@
 """Runs or replays seeds of the simulation."""
 
 import argparse
+import os
+import signal
 import sys
 import time
 import traceback
 from collections import Counter
+from functools import partial
 
 from tests.simulation.database import open_server
 from tests.simulation.faults import FAULTS, plan_of
 from tests.simulation.workload import how_to_replay, simulate
+
+
+def give_up(seed, *_):
+    """A task that cannot be cancelled would keep an exception from ever leaving the run."""
+    print(f"hangs: the run does not end. {how_to_replay(seed)}", flush=True)
+    os._exit(1)
 
 
 def main():
@@ -20,6 +29,8 @@ def main():
     hit, writes, failed, began = Counter(), Counter(), 0, time.monotonic()
     with open_server() as server:
         for seed in range(options.seed, options.seed + options.runs):
+            signal.signal(signal.SIGALRM, partial(give_up, seed))
+            signal.alarm(120)
             try:
                 world = simulate(server, seed)
             except Exception:

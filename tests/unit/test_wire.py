@@ -2,8 +2,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 import trio
+import trio.testing
 
-from gatepost.daemon.actors.mailbox import Mailbox
+from gatepost.daemon.actors.mailbox import Mailbox, Promise
 from gatepost.daemon.actors.supervisor import open_supervisor
 from gatepost.daemon.wire import Wire
 from gatepost.protocol.codec import to_msgpack
@@ -116,3 +117,22 @@ async def test_a_supervisor_restarts_passing_failures_and_no_others(autojump_clo
             actor = supervisor.start("child", serve)
             await trio.sleep_forever()
     assert actor.restarts == 2
+
+
+@pytest.mark.parametrize("queued", [0, 1, 2])
+async def test_a_shielded_task_does_not_wait_for_an_actor_that_has_ended(queued):
+    mailbox, refusals = Mailbox(1), []
+
+    async def ask():
+        with trio.CancelScope(shield=True, relative_deadline=5), pytest.raises(Refusal) as caught:
+            await mailbox.ask("question", Promise())
+        refusals.append(caught.value)
+
+    async with trio.open_nursery() as nursery:
+        async with open_supervisor("root") as root:
+            root.start("deaf", trio.sleep_forever, mailbox)
+            for _ in range(queued):
+                nursery.start_soon(ask)
+            await trio.testing.wait_all_tasks_blocked()
+        await ask()
+    assert len(refusals) == queued + 1

@@ -105,8 +105,8 @@ class Journal:
 
     async def read(self, query: Callable[[Store], T]) -> T:
         """Sees all that was sent to the journal before it."""
-        await self.mailbox.send(_Read(query, done := Promise[T]()))
-        return await done.wait()
+        done = Promise[T]()
+        return await self.mailbox.ask(_Read(query, done), done)
 
     async def serve(self) -> None:
         """Cancelling commits what was held back."""
@@ -130,9 +130,7 @@ class Journal:
                     self._store.commit(self._held)
 
     async def _commit(self, message: _PutCall | _PutEvent | _PutLink) -> None:
-        await self.mailbox.send(message)
-        if message.done:
-            await message.done.wait()
+        await (self.mailbox.ask(message, message.done) if message.done else self.mailbox.send(message))
 
     def _hold(self, put: _PutCall | _PutEvent | _PutLink) -> None:
         changes = self._held
