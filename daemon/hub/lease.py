@@ -50,7 +50,7 @@ async def publish_catalogue(link: Link, request: PublishCatalogue) -> None:
     if not link.connected and digest != link.catalogue:
         raise Refusal(Code.LEASE_FAILED, "The catalogue is not the one that the lease was given for.")
     async with hub.db.transaction() as tx:
-        await advance_serial(tx, device.id)
+        serial = await advance_serial(tx, device.id)
         if not link.connected:
             await tx.run(
                 LINK_SQL.connect,
@@ -65,7 +65,9 @@ async def publish_catalogue(link: Link, request: PublishCatalogue) -> None:
         await store_catalogue(tx, link, request.connections)
     link.catalogue = digest
     if not link.connected:
-        link.connected, hub.bridge.links[device.id] = True, link
+        link.since = serial
+        if hub.bridge.links.get(device.id, link).since <= serial:  # A later link's commit may have answered sooner.
+            hub.bridge.links[device.id] = link
         log.info("link open", device=device.name, owner=device.owner)
         await inquire(hub, device.id)
     hub.signals.fire(f"device:{device.id}")

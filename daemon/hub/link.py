@@ -48,8 +48,8 @@ class Link:
         self.signer, self.key_serial = hub.keys.signer, 0
         """The newest key that the runner is known to hold."""
         self.challenge = ""
-        self.connected = False
-        """The device's row names this link, which it does from the first catalogue on."""
+        self.since = 0
+        """The serial at which the device's row came to name this link, which it does from the first catalogue on."""
         self.sent: dict[str, Sent] = {}
         self.unanswered = False
         """The hub gave up on a call that may still be on its way along this link."""
@@ -59,6 +59,10 @@ class Link:
         self._lease = trio.CancelScope()
         self._fence: RaiseFence | None = None
         self._syncing = trio.Lock()
+
+    @property
+    def connected(self) -> bool:
+        return self.since > 0
 
     @property
     def open(self) -> bool:

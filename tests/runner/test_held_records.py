@@ -1,11 +1,14 @@
 """Records that nobody waits for share a later commit."""
 
+from types import SimpleNamespace
+
 import pytest
 import trio
 import trio.testing
 from msgspec.structs import replace
 
 from gatepost.daemon.runner.journal import Entry, Journal
+from gatepost.protocol.errors import Code, Refusal
 from gatepost.protocol.states import Phase
 
 READ = Entry("call", "link", False, Phase.SETTLED, None, b"reply")
@@ -55,3 +58,19 @@ async def test_a_stop_writes_what_was_held(mock_clock):
         await trio.testing.wait_all_tasks_blocked()
         nursery.cancel_scope.cancel()
     assert commits == [{"call": READ}]
+
+
+async def test_a_link_that_a_full_disk_refused_goes_with_the_next_commit(nursery):
+    links = []
+
+    def commit(changes):
+        links.append(changes.link)
+        if len(links) == 1:
+            raise Refusal(Code.JOURNAL_UNAVAILABLE)
+
+    nursery.start_soon((journal := Journal(SimpleNamespace(commit=commit))).serve)
+    with pytest.raises(Refusal):
+        await journal.begin_link("link")
+    for key in "first", "second":
+        await journal.add_event(key, b"event")
+    assert links == ["link", "link", None]

@@ -37,6 +37,8 @@ class _Store(SqliteStore):
         process = self._process
         faults = {process.meet(step) for step in _steps(changes)} if process.alive else set()
         process.suffer(faults, "before")
+        if changes.link and (self.failure or "disk full" in faults or now() <= self._full_until):
+            process.world.history.harm(process.device.name, now() + 15, 15)  # It cannot vouch for this link.
         if "disk full" in faults:
             self._full_until = now() + random.uniform(0, 1)
         if not process.alive or now() <= self._full_until:

@@ -1,5 +1,6 @@
 """Orders of events that are too narrow for a seed to find, played out in the simulated world."""
 
+from contextlib import asynccontextmanager
 from unittest.mock import patch
 
 import pytest
@@ -66,6 +67,25 @@ async def test_a_link_that_its_runner_gave_up_cannot_take_the_device_from_a_late
     await reconnect(world, device)
     with pytest.raises(Refusal, match="lease_failed"):
         await publish_catalogue(given_up, PublishCatalogue(()))
+
+
+@scripted
+async def test_a_link_whose_commit_answers_late_does_not_displace_a_later_one(world, workload, device):
+    hub, enrolment, trust = world.process.hub, device.runner.enrolment, device.runner.lease.link.trust
+    signer, catalogue = Signer(enrolment.seed, trust.channel), device.runner.plugins.catalogue()
+    ticket, _ = await request_ticket(trust, signer, enrolment.device, enrolment.generation, digest_of(catalogue))
+    late, transaction = await open_link(hub, ticket, Wire(None, None, 0)), hub.db.transaction
+
+    @asynccontextmanager
+    async def overtaken():
+        hub.db.transaction = transaction
+        async with transaction() as tx:
+            yield tx
+        await reconnect(world, device)
+
+    hub.db.transaction = overtaken
+    await publish_catalogue(late, PublishCatalogue(catalogue))
+    assert (await workload.request(device, "read")).state == "succeeded"
 
 
 @scripted

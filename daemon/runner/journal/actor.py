@@ -156,7 +156,7 @@ class Journal:
                 self._store.commit(changes)
             self.failure = None
         except Refusal as refusal:
-            self.failure = refusal
+            self.failure, self._held.link = refusal, changes.link  # Until it is recorded, no write on it can be denied.
         for done in waiting:
             done.refuse(self.failure) if self.failure else done.keep(None)
 
