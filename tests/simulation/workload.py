@@ -106,6 +106,7 @@ class Workload:
     async def _serves(self, device):
         if (
             not device.ready
+            or now() <= self.world.database_back_at
             or device.changing.locked()
             or device.runner.calls.running
             or len(device.runner.calls.reports)
