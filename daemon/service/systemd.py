@@ -100,12 +100,14 @@ def _system_lines(service: Service, user: str) -> str:
         lines += [f"StateDirectory={SYSTEM_HOME.name}", "StateDirectoryMode=0700"]
     else:
         lines.append(f"ReadWritePaths={_word(str(home.root))}")
+    needed = home.root, *map(Path, service.program)
+    temporary = any(path.is_relative_to(folder) for path in needed for folder in ("/tmp", "/var/tmp"))
     if service.role == "runner":
         lines.append(f"LoadCredential={VAULT_KEY.name}:{VAULT_KEY}")
-    elif home.sockets.is_relative_to(home.root) and not home.root.is_relative_to("/tmp"):
+    elif home.sockets.is_relative_to(home.root) and not temporary:
         lines.append("PrivateTmp=yes")
     else:
-        lines.append("ReadWritePaths=/tmp")  # The CLI has to find the sockets there.
+        lines.append("ReadWritePaths=/tmp")  # A private one would hide its sockets, state or program.
     if user != "root":  # Root needs these to give the database or a provider another identity.
         lines += ["CapabilityBoundingSet=", *(["RestrictNamespaces=yes"] if service.role == "hub" else [])]
     return "".join(f"{line}\n" for line in lines) + _MOUNTS[service.role]

@@ -163,3 +163,9 @@ def test_the_watchdog_is_for_the_main_process_alone(monkeypatch):
     for pid, interval in [(os.getpid(), 30), (os.getppid(), None)]:
         monkeypatch.setenv("WATCHDOG_PID", str(pid))
         assert watchdog_interval() == interval
+
+
+@pytest.mark.parametrize(("folder", "private"), [("/opt", True), ("/tmp", False), ("/var/tmp", False)])
+def test_a_private_tmp_never_hides_the_hubs_own_program(folder, private):
+    service = Service("hub", (f"{folder}/venv/bin/gatepost",), Home(systemd.SYSTEM_HOME, "stable"), "gatepost")
+    assert ("PrivateTmp=yes" in systemd.render(service)) is private
