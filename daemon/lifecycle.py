@@ -82,7 +82,6 @@ def run_daemon(
 
 def _tune_interpreter() -> None:
     gc.freeze()  # What start-up made lives for ever, so no collection need walk it again.
-    gc.set_threshold(20_000)  # A call's objects die by their counts. The default would collect several times a batch.
     sys.setswitchinterval(0.001)  # A busy event loop must not keep the journal's thread waiting.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         # glibc would give each megabyte buffer back to the kernel, and fault it in again for the next copy.

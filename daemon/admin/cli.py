@@ -1,5 +1,6 @@
 """The `gatepost` command: finds a subcommand, imports only that, and turns each failure into a code and a remedy."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -44,6 +45,7 @@ gatepost = click.version_option(VERSION, message="gatepost %(version)s")(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # What imports make stays, and a call's objects die by their counts: little is garbage.
     sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115  (It is None if the caller closed it.)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
