@@ -111,14 +111,19 @@ async def open_supervisor(name: str) -> AsyncIterator[Actor]:
 
 @contextmanager
 def sole_refusal() -> Iterator[None]:
-    """Where all that a nursery raised is refusals, raises the first of them bare."""
+    """Where all that a nursery raised is refusals, raises the first of them bare.
+
+    A cancellation from outside outranks them. In a group with it they would pass every handler, and end the daemon.
+    """
     try:
         yield
     except BaseExceptionGroup as group:
         found: BaseException | None
         found, others = group.split(Refusal)
-        if found is None or others is not None:
+        if found is None or (others and others.split(trio.Cancelled)[1]):
             raise
+        if others:
+            raise others from None
         while isinstance(found, BaseExceptionGroup):
             found = found.exceptions[0]
         raise found from None

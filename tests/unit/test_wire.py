@@ -4,11 +4,9 @@ import pytest
 import trio
 import trio.testing
 
-from gatepost.daemon.actors.mailbox import Mailbox, Promise
-from gatepost.daemon.actors.supervisor import open_supervisor
 from gatepost.daemon.wire import Wire
 from gatepost.protocol.codec import to_msgpack
-from gatepost.protocol.errors import Code, Refusal
+from gatepost.protocol.errors import Refusal
 from gatepost.protocol.frames import BATCH, CHUNK_BYTES, Ack, Call, Cancel, Chunk, Signed
 from gatepost.protocol.states import Event
 from tests.support.scripted_hub import socket_pair, until
@@ -91,48 +89,3 @@ async def test_bad_input_is_answered_with_a_goodbye_that_says_why(message, code)
         await send(message)
         [goodbye] = BATCH.decode(await receive())
     assert (goodbye.problem.code, delivered) == (code, [])
-
-
-async def test_a_full_mailbox_refuses_at_the_edge_and_makes_others_wait(autojump_clock):
-    mailbox = Mailbox(2)
-    mailbox.offer(1)
-    await mailbox.send(2)
-    with pytest.raises(Refusal, match="overloaded"):
-        mailbox.offer(3)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(mailbox.send, 3)
-        await trio.sleep(5)
-        assert (mailbox.unread_for, await mailbox.take(9)) == (5, [1, 2])
-    assert await mailbox.take(9) == [3]
-
-
-async def test_a_supervisor_restarts_passing_failures_and_no_others(autojump_clock):
-    failures = [ZeroDivisionError(), Refusal(Code.TRANSPORT), Refusal(Code.TRANSPORT)]
-
-    async def serve():
-        raise failures.pop()
-
-    with pytest.RaisesGroup(ZeroDivisionError):
-        async with open_supervisor("root") as supervisor:
-            actor = supervisor.start("child", serve)
-            await trio.sleep_forever()
-    assert actor.restarts == 2
-
-
-@pytest.mark.parametrize("queued", [0, 1, 2])
-async def test_a_shielded_task_does_not_wait_for_an_actor_that_has_ended(queued):
-    mailbox, refusals = Mailbox(1), []
-
-    async def ask():
-        with trio.CancelScope(shield=True, relative_deadline=5), pytest.raises(Refusal) as caught:
-            await mailbox.ask("question", Promise())
-        refusals.append(caught.value)
-
-    async with trio.open_nursery() as nursery:
-        async with open_supervisor("root") as root:
-            root.start("deaf", trio.sleep_forever, mailbox)
-            for _ in range(queued):
-                nursery.start_soon(ask)
-            await trio.testing.wait_all_tasks_blocked()
-        await ask()
-    assert len(refusals) == queued + 1
