@@ -91,7 +91,7 @@ def test_promise_7_device_secrets_stay_on_the_device(machines, postgres):
         assert agent.call("fx__crash").state == "uncertain"
         assert agent.call("fx__write", value=1).state == "awaiting_approval"
         folder.rmdir()
-        assert ARGUMENT in device.cli("plugin", "set", "fx", "--env", "RESTART=1", status=1)["message"]
+        assert ARGUMENT in device.cli("plugin", "set", "fx", "--timeout", "9", status=1)["message"]
         assert "grant_refused" in agent.call("fx__echo").text
         frames = b"".join(map(unmasked, heard))
 

@@ -2,6 +2,7 @@ import os
 import socket
 import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -216,6 +217,21 @@ def test_unsafe_or_empty_grants_are_refused(machine):
         Grants(sandboxed=False, network=False),
     ]:
         assert refused(machine.sandbox, grants) == Code.GRANT_REFUSED, grants
+
+
+@pytest.mark.parametrize("kind", ["read", "write"])
+async def test_a_granted_file_that_is_away_during_the_launch_is_not_replaced_by_a_folder(machine, monkeypatch, kind):
+    view_of = launcher.view_of
+
+    def check_then_remove(*arguments):
+        view = view_of(*arguments)
+        machine.diary.unlink()
+        return view
+
+    monkeypatch.setattr(launcher, "view_of", check_then_remove)
+    with suppress(Refusal):  # Only bubblewrap needs the file in order to start.
+        await machine.output(["true"], granting(**{kind: machine.diary}))
+    assert not machine.diary.exists()
 
 
 def test_auto_falls_back_to_landlock_and_then_to_nothing(machine, monkeypatch, kernel):

@@ -82,7 +82,8 @@ def _mounts(view: View, cwd: Path) -> list[str]:
         steps[_TERMINALS] = ["--tmpfs", str(_TERMINALS)]
 
     for path, access in _pinned(view).items():
-        if not os.path.exists(path):
+        granted = access > view.access(path.parent)  # If it has gone since its check, the launch fails.
+        if not granted and not os.path.exists(path):
             if not _could_appear(path):
                 continue
             private_folder(path)  # It needs its cover now, in case it is made while the provider runs.
