@@ -158,8 +158,8 @@ fi
 
 for job in "${jobs[@]}"; do wait "$job"; done
 
-# pip compiles no editable package, so under PYTHONDONTWRITEBYTECODE each process would compile all of it again.
-.venv/bin/python -m compileall -q src protocol capabilities daemon
+# pip compiles no editable package, so under PYTHONDONTWRITEBYTECODE each of the tests' processes would do it again.
+[ "$purpose" != test ] || .venv/bin/python -m compileall -q src protocol capabilities daemon
 
 # The hub looks beside its own command, so it finds this with no change to PATH.
 [ ! -x "$tools/bin/postgres" ] || ln -sf "$tools/bin/postgres" .venv/bin/

@@ -2,7 +2,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 import trio
-import trio.testing
 
 from gatepost.daemon.wire import Wire
 from gatepost.protocol.codec import to_msgpack
