@@ -1,11 +1,10 @@
-"""One client's connection: hypercorn's HTTP/1.1 and WebSocket protocols, with every wait and buffer bounded.
+"""One client's connection: its HTTP requests or its WebSocket, with every wait and buffer bounded.
 
 This stands in for hypercorn 0.18's `TCPServer` and `TaskGroup`, and reaches into its streams, so the version is pinned.
 
 | Unguarded                                            | Here                                                  |
 |------------------------------------------------------|-------------------------------------------------------|
 | a malformed handshake or frame ends the process      | it ends that connection                               |
-| `Upgrade: h2c` starts HTTP/2 before authentication   | it is ignored; only HTTP/1.1 is spoken                |
 | data after an oversized message is buffered          | the connection closes with 1009                       |
 | permessage-deflate lets 32 KB become 65 MiB          | it is never negotiated                                |
 | a peer that stops reading blocks sends and shutdown  | a send can be cancelled, and a write has a deadline   |
@@ -25,13 +24,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import h11
 import structlog
 import trio
 from hypercorn.config import Config
-from hypercorn.events import Closed, Event, RawData, Updated
-from hypercorn.protocol import events
-from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.protocol.ws_stream import WSStream
 from hypercorn.trio.worker_context import WorkerContext
 
@@ -41,6 +36,7 @@ from gatepost.protocol.errors import Refusal
 from .asgi import Asgi, Disconnected, Scope, Send, refuse
 from .budget import Share
 from .commons import Commons
+from .http1 import Http
 
 log = structlog.get_logger()
 
@@ -62,33 +58,6 @@ class Patience:
     head: float = 20  # For the TLS handshake and a request's whole head.
     stall: float = 30  # Between two pieces of a request's body, or for one slice of what we send.
     linger: float = 2
-
-
-class _Http(H11Protocol):
-    async def _check_protocol(self, event: h11.Request) -> None:
-        """Never switches to HTTP/2."""
-
-    async def _create_stream(self, request: h11.Request) -> None:
-        try:
-            await super()._create_stream(request)
-        except UnicodeError:
-            await self._send_error_response(400)
-            await self.send(Closed())
-
-    async def stream_send(self, event: events.Event) -> None:
-        if isinstance(event, events.Response) and (self.in_body or self.context.terminated.is_set()):
-            self.keep_alive_requests = self.config.keep_alive_max_requests  # This adds "Connection: close".
-        await super().stream_send(event)
-
-    @property
-    def in_body(self) -> bool:
-        return self.connection.their_state is h11.SEND_BODY
-
-    @property
-    def spent(self) -> bool:
-        """Whether hypercorn has refused a WebSocket's handshake or message, after which it would read on for ever."""
-        stream = self.stream
-        return isinstance(stream, WSStream) and (stream.closed or stream.buffer.length > stream.buffer.max_length)
 
 
 class _Inbox:
@@ -145,8 +114,9 @@ class Connection:
         self._app, self._commons, self._stream, self._patience = app, commons, stream, patience
         self._tcp = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
         client, server = self._tcp.socket.getpeername()[:2], self._tcp.socket.getsockname()[:2]
-        ours: Any = self  # It is the protocol's task group, and spawns the app itself.
-        self._http = _Http(ours, config, context, ours, state, stream is not self._tcp, client, server, self._on_event)
+        ours: Any = self  # It is each stream's task group, and spawns the app itself.
+        shared = ours, config, context, ours, stream is not self._tcp, client, server
+        self._http = Http(self, lambda kind, send, number: kind(*shared, send, number), context, state)
         self._reading = trio.CancelScope(relative_deadline=patience.head)
         self._writing = trio.CancelScope()
         self._idle, self._in_head, self._closing = True, True, False
@@ -163,14 +133,14 @@ class Connection:
             nursery.start_soon(self._write)
             async with trio.open_nursery() as self._handlers:
                 await self._read()
-                await self._http.handle(Closed())
+                await self._http.end()
                 if self._inbox:
                     self._inbox.close()
-            self._close()
+            self.close()
 
     def close_if_idle(self) -> None:
         if self._idle:
-            self._close()
+            self.close()
 
     async def spawn_app(
         self, _app: object, _config: Config, scope: Scope, send: Callable[[_Message | None], Awaitable[None]]
@@ -192,7 +162,7 @@ class Connection:
                 finally:
                     self._corked = False
                 if message["type"] != "http.response.start" or self._backlog_bytes > _BACKLOG_BYTES:
-                    self._write_now()
+                    self.flush()
             if message.get("more_body") or message["type"] == "websocket.send":
                 await trio.lowlevel.checkpoint()  # These come in loops, which must not hog the hub.
 
@@ -208,10 +178,7 @@ class Connection:
         except Exception:
             log.exception("A request's handler failed", kind=scope["type"])
         inbox.close()
-        try:
-            await send(None)
-        except h11.LocalProtocolError:
-            self._close()
+        await send(None)
 
     async def _serve_request(self, scope: Scope, inbox: _Inbox, send: Send) -> None:
         async def receive() -> _Message:
@@ -234,7 +201,7 @@ class Connection:
                     if not self._idle:
                         self._allow(math.inf)
                     begins, self._in_head = self._idle and not self._in_head, self._idle
-                    await self._http.handle(RawData(data))
+                    await self._http.receive(data)
                     if begins and self._in_head:
                         self._allow(self._patience.head)
                     if self._http.spent:
@@ -249,7 +216,7 @@ class Connection:
             pass
         except Exception as error:
             log.warning("A connection sent what cannot be parsed", cause=type(error).__name__)
-        self._close()
+        self.close()
 
     async def _receive(self) -> bytes:
         """Plain TCP waits first. trio would try first, which between two requests always fails."""
@@ -262,20 +229,18 @@ class Connection:
             except BlockingIOError:
                 continue
 
-    async def _on_event(self, event: Event) -> None:
-        if isinstance(event, RawData):
-            if event.data and not self._closing:
-                self._backlog.append(event.data)
-                self._backlog_bytes += len(event.data)
-                if not self._corked:
-                    self._wake_writer()
-        elif isinstance(event, Updated):
-            self._idle, self._in_head = event.idle, False
-            self._allow(self._patience.idle if event.idle else math.inf)
-        else:
-            self._close()
+    def write(self, data: bytes) -> None:
+        if data and not self._closing:
+            self._backlog.append(data)
+            self._backlog_bytes += len(data)
+            if not self._corked:
+                self._wake_writer()
 
-    def _write_now(self) -> None:
+    def set_idle(self, idle: bool) -> None:
+        self._idle, self._in_head = idle, False
+        self._allow(self._patience.idle if idle else math.inf)
+
+    def flush(self) -> None:
         """Most answers fit the socket's buffer, and so need neither the writer nor a deadline."""
         if self._work and self._stream is self._tcp and 0 < self._backlog_bytes <= _SLICE:
             data = b"".join(self._backlog)
@@ -297,16 +262,16 @@ class Connection:
                 if not self._backlog:
                     await self._work.park()
                     continue
-                await self._flush()
+                await self._drain()
             await self._linger()
-        self._close()
+        self.close()
         self._backlog.clear()
         self._backlog_bytes = 0
         self._commons.unread.hold(self._writing.cancel, 0)
         self._room.unpark_all()
         await trio.aclose_forcefully(self._tcp)
 
-    async def _flush(self) -> None:
+    async def _drain(self) -> None:
         """A function of its own, so that an idle connection does not keep its last answer in a variable."""
         data = memoryview(b"".join(self._backlog))
         self._backlog.clear()
@@ -331,9 +296,10 @@ class Connection:
             self._commons.unread.hold(self._writing.cancel, self._backlog_bytes)
 
     def _allow(self, seconds: float) -> None:
-        self._reading.deadline = trio.current_time() + seconds
+        if (deadline := trio.current_time() + seconds) != self._reading.deadline:
+            self._reading.deadline = deadline
 
-    def _close(self) -> None:
+    def close(self) -> None:
         """Stops reading. What is already queued is still written."""
         self._closing = True
         self._reading.cancel()

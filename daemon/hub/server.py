@@ -1,4 +1,4 @@
-"""The hub's HTTP server: one port, served by hypercorn's protocols behind the guard."""
+"""The hub's HTTP server: one port, served by hypercorn's streams behind the guard."""
 
 import errno
 import logging
@@ -65,9 +65,6 @@ async def serve_http(
     """
     config = Config.from_mapping(
         errorlog=logging.getLogger("hypercorn"),
-        include_server_header=False,
-        keep_alive_max_requests=sys.maxsize,
-        h11_max_incomplete_size=64 << 10,  # A token grows each time it is narrowed.
         websocket_max_message_size=max_websocket_message,
     )
     context, state = WorkerContext(None), cast(Any, {})
