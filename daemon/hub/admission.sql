@@ -11,5 +11,6 @@ FROM jsonb_to_recordset(%(rows)s::jsonb) AS r (
     id text, device text, serial bigint, tool text, state text, seconds float8, token text, lineage text,
     connection text, write boolean, kept boolean, authority_digest text, body_digest text, code text, message text,
     link text, terms text, fingerprint text, idempotency_key text, session text, ref text)
-JOIN devices d ON d.id = r.device AND d.serial = r.serial
+-- The limit makes it look each device up. Taking any batch for 100 rows, the planner would read a whole fleet instead.
+CROSS JOIN LATERAL (SELECT id, owner, generation FROM devices WHERE id = r.device AND serial = r.serial LIMIT 1) d
 RETURNING id

@@ -54,6 +54,7 @@ class Move(msgspec.Struct, omit_defaults=True):
     signature_size: int | None = None
     receipt_size: int | None = None
     result_size: int | None = None
+    artifacts: list[Json] | None = None
 
     @classmethod
     def close(cls, call: str, code: Code, message: str | None = None, author: str | None = None) -> Self:
@@ -119,7 +120,7 @@ class Settlement:
         for settle in batch:
             move, state = settle.move, None
             if row := rows.get(move.call):
-                _, name, write, kept, device, seconds, new = row
+                _, name, write, kept, device, seconds, new = row[:7]
                 state = State(name)
                 if new:
                     hub.meter.count(name, move.code, write, seconds)
@@ -136,7 +137,7 @@ class Settlement:
                 settle.done(state)
 
     async def _commit(self, batch: list[Settle]) -> dict[str, tuple[Any, ...]]:
-        blob, artifacts = bytearray(), []
+        blob = bytearray()
         for settle in batch:
             move = settle.move
             if settle.receipt:
@@ -146,13 +147,15 @@ class Settlement:
             if settle.kept_result is not None:
                 move.result_size = len(settle.kept_result)
                 blob += settle.kept_result
+            spans = []
             for artifact in settle.artifacts:
                 span = {"at": len(blob) + 1, "size": len(artifact.data), "sha256": digest_bytes(artifact.data)}
-                artifacts.append({"call": move.call, "name": artifact.name, "media_type": artifact.media_type, **span})
+                spans.append({"name": artifact.name, "media_type": artifact.media_type, **span})
                 blob += artifact.data
+            move.artifacts = spans or None
         db = self._hub.db
         moves, calls = to_json([settle.move for settle in batch]), [settle.move.call for settle in batch]
-        moved = await db.rows(SQL.move, moves=moves, calls=calls, blob=bytes(blob), artifacts=to_json(artifacts))
+        moved = await db.rows(SQL.move, moves=moves, calls=calls, blob=bytes(blob))
         rows = {row[0]: row for row in moved}
         if unmoved := [settle.move for settle in batch if settle.receipt and settle.move.call not in rows]:
             rows |= {row[0]: row for row in await db.rows(SQL.unmoved, moves=to_json(unmoved), calls=calls)}

@@ -16,7 +16,8 @@ WITH moved AS (
     FROM jsonb_to_recordset(%(moves)s::jsonb) AS m (
         call text, event text, evidence evidence, code text, message text, author text, note text, only_from text,
         masked boolean, bodiless boolean, device text, generation integer, link text, authority_digest text,
-        body_digest text, receipt_at integer, signature_size integer, receipt_size integer, result_size integer)
+        body_digest text, receipt_at integer, signature_size integer, receipt_size integer, result_size integer,
+        artifacts jsonb)
     WHERE c.id = m.call AND c.id = ANY(%(calls)s::text[])
       AND next_state(c.state, m.event) IS NOT NULL
       AND c.state = coalesce(m.only_from, c.state)
@@ -30,26 +31,19 @@ WITH moved AS (
           AND (m.authority_digest IS NULL OR (c.authority_digest, c.body_digest) = (m.authority_digest, m.body_digest))
           AND EXISTS (SELECT FROM grounds_of(c)) AND (c.session IS NULL OR is_awaited(c))))
     RETURNING c.id, c.state, c.write, c.kept, c.device, m.event, m.code, m.evidence, m.author, m.note, m.receipt_at,
-              m.signature_size, m.receipt_size, m.result_size, c.started_at
+              m.signature_size, m.receipt_size, m.result_size, m.artifacts, c.started_at
 ), facts AS (
     INSERT INTO facts (call, event, state, code, evidence, author, note, signature, receipt)
     SELECT id, event, state, code, evidence, author, note, substring(%(blob)s::bytea FROM receipt_at FOR signature_size),
            substring(%(blob)s::bytea FROM receipt_at + signature_size FOR receipt_size)
     FROM moved
-), results AS (
-    UPDATE bodies
-    SET result = substring(%(blob)s::bytea FROM receipt_at + signature_size + receipt_size FOR result_size)
-    FROM moved WHERE bodies.call = moved.id AND moved.kept -- A move with no result clears any that came with the doubt.
-), artifacts AS (
-    INSERT INTO artifacts
-    SELECT a.call, a.name, a.media_type, a.sha256, substring(%(blob)s::bytea FROM a.at FOR a.size)
-    FROM jsonb_to_recordset(%(artifacts)s::jsonb) AS a (
-        call text, name text, media_type text, sha256 text, at integer, size integer)
-    JOIN moved ON moved.id = a.call
 )
--- The last column says that the state is new. Its subquery sees the row as it was before this statement.
-SELECT id, state, write, kept, device, extract(epoch FROM now() - started_at)::float8,
-       state <> 'uncertain' OR (SELECT was.state FROM calls was WHERE was.id = moved.id) <> 'uncertain'
+-- The seventh column says that the state is new. Its subquery sees the row as it was before this statement.
+SELECT id, state, write, kept, device, date_part('epoch', now() - started_at),
+       state <> 'uncertain' OR (SELECT was.state FROM calls was WHERE was.id = moved.id) <> 'uncertain',
+       CASE WHEN kept OR artifacts IS NOT NULL THEN keep_output(
+           id, substring(%(blob)s::bytea FROM receipt_at + signature_size + receipt_size FOR result_size),
+           artifacts, %(blob)s::bytea) END
 FROM moved
 
 -- name: unmoved

@@ -125,6 +125,10 @@ class Session:
     def reusable(self):
         return self.status == pq.TransactionStatus.IDLE
 
+    @property
+    def dismissed(self):
+        return not self._backend
+
     def close(self):
         if backend := self._backend:
             self._backend = None

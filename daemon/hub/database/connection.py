@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import psycopg
 import trio
-from psycopg import pq
+from psycopg import abc, pq
 from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import error_from_result
@@ -88,6 +88,7 @@ class _Prepared:
     name: bytes
     formats: list[int]
     columns: tuple[str, ...]
+    loader: abc.Transformer
 
 
 @dataclass(slots=True)
@@ -104,7 +105,6 @@ class Connection:
         self._connection = connection
         self._pq = connection.pgconn
         self._pq.nonblocking = 1
-        self._transformer = Transformer(connection)
         self._deadline = deadline
         self._prepared: dict[bytes, _Prepared] = {}
         self._numbers = itertools.count()
@@ -133,8 +133,13 @@ class Connection:
 
     @property
     def reusable(self) -> bool:
-        # A server speaks unasked only to say goodbye. And libpq never shrinks a buffer that a large value has grown.
-        return self.status == pq.TransactionStatus.IDLE and not self._bulky and not self._poll.poll(0)
+        # libpq never shrinks a buffer that a large value has grown.
+        return self.status == pq.TransactionStatus.IDLE and not self._bulky
+
+    @property
+    def dismissed(self) -> bool:
+        """A server speaks unasked only to say goodbye."""
+        return bool(self._poll.poll(0))
 
     async def command(self, sql: bytes, *, commits: bool = False) -> None:
         await self._exchange(commits, self._pq.send_query, sql)
@@ -158,9 +163,9 @@ class Connection:
         )
         rows: list[tuple[Any, ...]] = []
         if result.ntuples:
-            self._transformer.set_pgresult(result)
-            rows = self._transformer.load_rows(0, result.ntuples, tuple)
-            self._transformer.set_pgresult(None)
+            prepared.loader.set_pgresult(result, set_loaders=False)
+            rows = prepared.loader.load_rows(0, result.ntuples, tuple)
+            prepared.loader.set_pgresult(None, set_loaders=False)
         return Answer(rows, prepared.columns, result.command_tuples or 0)
 
     async def notice(self) -> tuple[str, str]:
@@ -180,14 +185,16 @@ class Connection:
         shape = await self._exchange(False, self._pq.send_describe_prepared, name)
         formats = [int(shape.param_type(index) == BYTEA) for index in range(shape.nparams)]
         columns = tuple((shape.fname(index) or b"").decode() for index in range(shape.nfields))
-        self._prepared[query.sql] = prepared = _Prepared(name, formats, columns)
+        loader = Transformer(self._connection)
+        loader.set_loader_types([shape.ftype(index) for index in range(shape.nfields)], pq.Format.BINARY)
+        self._prepared[query.sql] = prepared = _Prepared(name, formats, columns, loader)
         return prepared
 
     async def _exchange(self, commits: bool, send: Callable[..., None], *arguments: Any) -> PGresult:
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
+            send(*arguments)  # First, so that the server works while the deadline is set up.
             with trio.move_on_after(self._deadline) as waiting:
-                send(*arguments)
                 result = await self._result()
             if waiting.cancelled_caught:
                 raise psycopg.OperationalError(f"It did not answer within {self._deadline:g} s.")

@@ -174,7 +174,7 @@ class Database(Executor):
             if self._closed:
                 raise DatabaseLost("The hub is stopping.")
             while self._idle:
-                if (connection := self._idle.pop()).reusable:
+                if not (connection := self._idle.pop()).dismissed:
                     return connection
                 connection.close()
             return await Connection.open(self.dsn, self._statement_seconds)
