@@ -21,6 +21,7 @@ from gatepost.protocol.frames import BATCH, CHUNK_BYTES, FRAME, Ack, Answer, Any
 from gatepost.protocol.orders import Order, Request, read
 
 from .actors.mailbox import Promise
+from .actors.reminder import Reminder
 from .actors.supervisor import sole_refusal
 from .clock import steady_ms
 
@@ -68,7 +69,7 @@ class Wire:
         self._streaming = 0
         self._incoming: dict[int, _Incoming] = {}
         self._writer = trio.lowlevel.ParkingLot()
-        self._idle = trio.CancelScope()
+        self._acks = Reminder(_ACK_SECONDS)
         self._asked: dict[int, Promise[bytes]] = {}
         self._answering = 0
         self._scope = trio.CancelScope()
@@ -102,8 +103,8 @@ class Wire:
             (self._turns if len(data) <= CHUNK_BYTES else self._waiting).append(_Outgoing(next(self._ids), data))
         if type(frame) is not Ack or backlog >= _WAITING_ACKS:
             self._writer.unpark()
-        elif not backlog:
-            self._idle.deadline = trio.current_time() + _ACK_SECONDS
+        else:
+            self._acks.set()
 
     async def ask(self, request: Request, kind: type[T]) -> T:
         return read(kind, await self.order(Order.of(request)))
@@ -138,6 +139,7 @@ class Wire:
             with sole_refusal(), self._scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._write)
+                    nursery.start_soon(self._acks.serve, self._hurry)
                     while not self.ended:
                         await self._read(nursery, deliver, answer)
                     await trio.sleep_forever()
@@ -207,12 +209,15 @@ class Wire:
 
     async def _write(self) -> None:
         while self._small or not self.ended:
+            self._acks.clear()
             if frames := self._gather():
                 await self._send(to_msgpack(frames))
             else:
-                with trio.CancelScope() as self._idle:
-                    await self._writer.park()
+                await self._writer.park()
         self._scope.cancel()
+
+    async def _hurry(self) -> None:
+        self._writer.unpark()
 
     def _gather(self) -> list[msgspec.Raw | Chunk]:
         frames: list[msgspec.Raw | Chunk] = []

@@ -72,9 +72,14 @@ class Mailbox(Generic[T]):
         return self.drain(most)
 
     def drain(self, most: int | None = None) -> list[T]:
-        batch = [self._messages.popleft() for _ in range(min(most or self._capacity, len(self._messages)))]
-        self._unread_since = trio.current_time()
-        self._writers.unpark(count=len(batch))
+        if most is None or most >= len(self._messages):
+            batch = list(self._messages)
+            self._messages.clear()
+        else:
+            batch = [self._messages.popleft() for _ in range(most)]
+            self._unread_since = trio.current_time()
+        if self._writers:
+            self._writers.unpark(count=len(batch))
         return batch
 
     def batches(self, most: int = 512) -> AsyncIterator[list[T]]:

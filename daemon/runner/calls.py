@@ -51,6 +51,11 @@ class Calls:
         self.draining = False
         self._forget_at = 0.0
 
+    @property
+    def _alone(self) -> bool:
+        """The call that asks has no other to share a commit or a signature with."""
+        return len(self.running) == 1
+
     async def begin(self, link: Link) -> None:
         """A journal that cannot be used refuses each call by itself, which tells the caller why."""
         with suppress(Refusal):
@@ -140,7 +145,7 @@ class Calls:
         running.entry = await runner.journal.admit(call, running.write)
         async with provider.turn():
             provider.check(call)
-            dispatched = await runner.journal.dispatch(call, running.entry)
+            dispatched = await runner.journal.dispatch(call, running.entry, self._alone)
             return await provider.call(dispatched, guard, link.wire.post)  # It refuses only what it has not seen.
 
     def _check(self, running: _Running, provider: "Provider") -> bool:
@@ -170,7 +175,7 @@ class Calls:
     async def _settle(self, running: _Running, reply: Reply) -> None:
         call = running.call
         subject = Subject(call.capability.authority, call.capability.body_digest)
-        await self.reports.settle(running.link, call.id, reply, subject, running.entry, call.body.salt)
+        await self.reports.settle(running.link, call.id, reply, subject, running.entry, call.body.salt, self._alone)
 
 
 def _never(refusal: Refusal) -> Reply:

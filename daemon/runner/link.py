@@ -63,8 +63,10 @@ class Link:
         ticket = GestureTicket(self.fence.link, token_hex(16), order_digest(order), _account(), self.now())
         return self.signer.sign(Purpose.GESTURE, ticket)
 
-    async def sign(self, receipt: Receipt) -> Signed:
-        """Yields once, so that the receipts of calls that end together share a signature."""
+    async def sign(self, receipt: Receipt, alone: bool) -> Signed:
+        """Yields once unless its call is alone, so that the receipts of calls that end together share a signature."""
+        if alone:
+            return self.signer.sign(Purpose.RECEIPT, receipt)
         unsigned, signed, index = self._unsigned, self._signed, len(self._unsigned)
         unsigned.append(receipt)
         await trio.lowlevel.checkpoint()

@@ -73,9 +73,10 @@ class Reports:
         subject: Subject | None = None,
         entry: Entry | None = None,
         salt: str = "",
+        alone: bool = False,
     ) -> None:
         """Reports how a call on this link ended. What it says is true even if the journal cannot take it."""
-        signed = await link.sign(_account(link, link.fence.link, call, reply, subject, salt))
+        signed = await link.sign(_account(link, link.fence.link, call, reply, subject, salt), alone)
         report = Report(signed, salt, reply.result, reply.artifacts)
         self._sent.pop(call, None)  # A late reply replaces a doubt, whose acknowledgement must not overwrite it.
         self._queued.pop(call, None)

@@ -1,5 +1,6 @@
 """Records that nobody waits for share a later commit."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -74,3 +75,35 @@ async def test_a_link_that_a_full_disk_refused_goes_with_the_next_commit(nursery
     for key in "first", "second":
         await journal.add_event(key, b"event")
     assert links == ["link", "link", None]
+
+
+async def test_a_lone_read_is_written_before_it_is_dispatched_and_never_beside_another_commit(nursery):
+    commits, flushing, flushed = [], threading.Event(), threading.Event()
+
+    def commit(changes):
+        if changes.flush:
+            flushing.set()
+            flushed.wait(10)
+        commits.append(list(changes.calls))
+
+    nursery.start_soon((journal := Journal(SimpleNamespace(commit=commit))).serve)
+    call = SimpleNamespace(id="call", capability=None, body=None)
+    with trio.testing.assert_no_checkpoints():
+        await journal.dispatch(call, READ, True)
+    assert commits == [["call"]]
+
+    async with trio.open_nursery() as both:
+        both.start_soon(journal.add_event, "key", b"event")
+        await trio.to_thread.run_sync(flushing.wait, 10)
+        both.start_soon(journal.dispatch, call, READ, True)
+        await trio.testing.wait_all_tasks_blocked()
+        flushed.set()
+    assert commits == [["call"], [], ["call"]]
+
+
+async def test_a_lone_read_that_cannot_be_written_is_not_dispatched():
+    def commit(changes):
+        raise Refusal(Code.JOURNAL_UNAVAILABLE)
+
+    with pytest.raises(Refusal, match="journal_unavailable"):
+        await Journal(SimpleNamespace(commit=commit)).dispatch(SimpleNamespace(id="call"), READ, True)

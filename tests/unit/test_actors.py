@@ -3,6 +3,7 @@ import trio
 import trio.testing
 
 from gatepost.daemon.actors.mailbox import Mailbox, Promise
+from gatepost.daemon.actors.reminder import Reminder
 from gatepost.daemon.actors.supervisor import open_supervisor
 from gatepost.protocol.errors import Code, Refusal
 
@@ -18,6 +19,20 @@ async def test_a_full_mailbox_refuses_at_the_edge_and_makes_others_wait(autojump
         await trio.sleep(5)
         assert (mailbox.unread_for, await mailbox.take(9)) == (5, [1, 2])
     assert await mailbox.take(9) == [3]
+
+
+async def test_a_reminder_counts_from_when_it_was_first_set_since_it_was_last_cleared(autojump_clock, nursery):
+    reminder, times = Reminder(10), []
+
+    async def remind():
+        times.append(trio.current_time())
+
+    nursery.start_soon(reminder.serve, remind)
+    for at, step in [(0, "set"), (5, "set"), (20, "set"), (21, "clear"), (22, "set"), (40, "set"), (41, "clear")]:
+        await trio.sleep_until(at)
+        getattr(reminder, step)()
+    await trio.sleep(100)
+    assert times == [10, 32]
 
 
 async def test_a_supervisor_restarts_passing_failures_and_no_others(autojump_clock):

@@ -3,10 +3,10 @@
 A record that nobody waits for is held back until one is, or for a moment. So a read costs one commit, and its
 acknowledgement usually cancels its reply before that is written.
 
-A commit that needs a flush, or is large, runs in a thread. The others take less time than the hop to one.
+A commit that needs a flush, or is large, runs in a thread. The others take less time than the hop to one. Likewise,
+while the actor rests with an empty mailbox, a sender holds its own record back, and a lone read makes its own commit.
 """
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from gatepost.capabilities.call import Capability, VerifiedCall
 from gatepost.daemon.actors.mailbox import Mailbox, Promise
+from gatepost.daemon.actors.reminder import Reminder
 from gatepost.protocol.calls import Body, Subject
 from gatepost.protocol.codec import to_json
 from gatepost.protocol.errors import Refusal
@@ -64,44 +65,58 @@ class _Read(msgspec.Struct, frozen=True):
     done: Promise[Any]
 
 
+class _Due(msgspec.Struct, frozen=True):
+    """What is held has waited long enough."""
+
+
+_Put = _PutCall | _PutEvent | _PutLink
+
+
 class Journal:
     def __init__(self, store: Store) -> None:
-        self.mailbox: Mailbox[_PutCall | _PutEvent | _PutLink | _Read] = Mailbox(4096)
+        self.mailbox: Mailbox[_Put | _Read | _Due] = Mailbox(4096)
         self.failure: Refusal | None = None
         """Why the last commit failed, if it did."""
         self._store = store
-        self._held, self._held_bytes, self._due = Changes(), 0, math.inf
+        self._held, self._held_bytes, self._holding = Changes(), 0, False
+        self._reminder = Reminder(_HELD_SECONDS)
+        self._resting = True
 
     async def admit(self, call: VerifiedCall, write: bool) -> Entry:
-        """Does not wait: `dispatch` comes after it in the same mailbox."""
+        """Does not wait: it is written no later than `dispatch`."""
         subject = to_json(Subject(call.capability.authority, call.capability.body_digest))
         entry = Entry(call.id, call.capability.link, write, Phase.ADMITTED, subject)
-        await self.mailbox.send(_PutCall(call.id, entry))
+        await self._put(_PutCall(call.id, entry))
         return entry
 
-    async def dispatch(self, call: VerifiedCall, admitted: Entry) -> DispatchedCall:
-        """On return the record is written, and a write's is flushed."""
-        entry = replace(admitted, phase=Phase.DISPATCHED)
-        await self._commit(_PutCall(call.id, entry, entry.write, Promise()))
+    async def dispatch(self, call: VerifiedCall, admitted: Entry, alone: bool) -> DispatchedCall:
+        """On return the record is written, and a write's is flushed. `alone` says that no call could share that."""
+        done = Promise[None]()
+        put = _PutCall(call.id, replace(admitted, phase=Phase.DISPATCHED), admitted.write, done)
+        if alone and not put.flush and self._resting and not self.mailbox and self._held_bytes <= _INLINE_BYTES:
+            await self._handle([put])  # Such a commit never yields, so the actor cannot begin another meanwhile.
+            await done.wait()
+        else:
+            await self._put(put)
         return DispatchedCall(call.id, call.capability, call.body)
 
     async def settle(self, entry: Entry) -> None:
         """Waits for a write's flush. A read's record need not even be written yet."""
-        await self._commit(_PutCall(entry.call, entry, entry.write, Promise() if entry.write else None))
+        await self._put(_PutCall(entry.call, entry, entry.write, Promise() if entry.write else None))
 
     async def acknowledge(self, entry: Entry) -> None:
         """A write is remembered for as long as its link is, since the hub may ask about it again."""
-        await self.mailbox.send(_PutCall(entry.call, replace(entry, acknowledged=True) if entry.write else None))
+        await self._put(_PutCall(entry.call, replace(entry, acknowledged=True) if entry.write else None))
 
     async def begin_link(self, link: str) -> None:
-        await self._commit(_PutLink(link, True, Promise()))
+        await self._put(_PutLink(link, True, Promise()))
 
     async def add_event(self, key: str, event: bytes) -> None:
         """Flushed on return. A key that is already there keeps its event."""
-        await self._commit(_PutEvent(key, event, True, Promise()))
+        await self._put(_PutEvent(key, event, True, Promise()))
 
     async def drop_event(self, key: str) -> None:
-        await self.mailbox.send(_PutEvent(key, None))
+        await self._put(_PutEvent(key, None))
 
     async def read(self, query: Callable[[Store], T]) -> T:
         """Sees all that was sent to the journal before it."""
@@ -111,31 +126,48 @@ class Journal:
     async def serve(self) -> None:
         """Cancelling commits what was held back."""
         try:
-            while True:
-                batch = []
-                with trio.move_on_at(self._due):
-                    batch = await self.mailbox.take(4096)
-                puts = [message for message in batch if not isinstance(message, _Read)]
-                for put in puts:
-                    self._hold(put)
-                waiting = [put.done for put in puts if put.done]
-                if waiting or len(puts) < len(batch) or not batch or self._held_bytes > _HELD_BYTES:
-                    await self._write(waiting)
-                for message in batch if len(puts) < len(batch) else ():
-                    if isinstance(message, _Read):
-                        await self._answer(message)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._reminder.serve, self._catch_up)
+                async for batch in self.mailbox.batches(4096):
+                    self._resting = False
+                    await self._handle(batch)
+                    self._resting = True
         finally:
-            if self._due < math.inf:
+            self._resting = False
+            if self._holding:
                 with suppress(Refusal):
                     self._store.commit(self._held)
 
-    async def _commit(self, message: _PutCall | _PutEvent | _PutLink) -> None:
-        await (self.mailbox.ask(message, message.done) if message.done else self.mailbox.send(message))
+    async def _handle(self, batch: list[_Put | _Read | _Due]) -> None:
+        puts = [message for message in batch if not isinstance(message, _Read | _Due)]
+        for put in puts:
+            self._hold(put)
+        waiting = [put.done for put in puts if put.done]
+        if waiting or len(puts) < len(batch) or self._held_bytes > _HELD_BYTES:
+            await self._write(waiting)
+        for message in batch if len(puts) < len(batch) else ():
+            if isinstance(message, _Read):
+                await self._answer(message)
 
-    def _hold(self, put: _PutCall | _PutEvent | _PutLink) -> None:
+    async def _put(self, put: _Put) -> None:
+        if put.done:
+            await self.mailbox.ask(put, put.done)
+        elif self.mailbox or not self._resting:
+            await self.mailbox.send(put)
+        else:
+            self._hold(put)
+            if self._held_bytes > _HELD_BYTES:
+                await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        if self._holding:
+            await self.mailbox.send(_Due())
+
+    def _hold(self, put: _Put) -> None:
         changes = self._held
         changes.flush |= put.flush
-        self._due = min(self._due, trio.current_time() + _HELD_SECONDS)
+        self._holding = True
+        self._reminder.set()
         if type(put) is _PutCall:
             self._held_bytes += _size(put.entry) - _size(changes.calls.get(put.call))
             changes.calls[put.call] = put.entry
@@ -145,10 +177,11 @@ class Journal:
             changes.link = put.link
 
     async def _write(self, waiting: list[Promise[None]]) -> None:
-        if self._due == math.inf:
+        if not self._holding:
             return
+        self._reminder.clear()
         changes, size = self._held, self._held_bytes
-        self._held, self._held_bytes, self._due = Changes(), 0, math.inf
+        self._held, self._held_bytes, self._holding = Changes(), 0, False
         try:
             if changes.flush or size > _INLINE_BYTES:
                 await trio.to_thread.run_sync(self._store.commit, changes)

@@ -384,4 +384,5 @@ class _Turn:
 
     async def __aexit__(self, *_: object) -> None:
         self._provider._busy -= 1
-        self._provider._queue.unpark()
+        if self._provider._queue:
+            self._provider._queue.unpark()
