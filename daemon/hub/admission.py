@@ -36,15 +36,16 @@ class Admission:
     async def serve(self) -> None:
         bridge = self._hub.bridge
         async for batch in self.mailbox.batches():
+            carried = [(draft.dispatch, draft.row.link) for draft, _ in batch if draft.dispatch]
+            await bridge.foreseen.send(carried)
             try:
                 admitted = await insert(self._hub.db, [draft for draft, _ in batch])
             except Refusal as refusal:
                 admitted = set()  # If the commit did happen, nothing was sent, and the sweeper finds those rows.
                 for _, promise in batch:
                     promise.refuse(refusal)
+            await bridge.send([(dispatch, link) for dispatch, link in carried if dispatch.call in admitted])
             for draft, promise in batch:
-                if draft.dispatch and draft.row.id in admitted:
-                    await bridge.carry(draft.dispatch, draft.row.link)
-                else:
+                if not (draft.dispatch and draft.row.id in admitted):
                     bridge.release(draft.row.device, draft.row.id)
                 promise.keep(draft.row.id in admitted)

@@ -1,6 +1,6 @@
 """Carries a call to the link that holds its device. It stores nothing, and never waits for a device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from gatepost.daemon.actors.mailbox import Mailbox
@@ -32,6 +32,8 @@ class Bridge:
         self.links: dict[str, Link] = {}
         """This pod's, by device id."""
         self.mailbox: Mailbox[Carried] = Mailbox(4096)
+        self.foreseen: Mailbox[list[Carried]] = Mailbox(16)
+        """Calls whose commit is under way. They are signed meanwhile, and leave only if it admits them."""
 
     @property
     def redis_up(self) -> bool | None:
@@ -40,6 +42,7 @@ class Bridge:
 
     async def start(self, supervisor: Actor) -> None:
         supervisor.start("bridge", self.serve, self.mailbox)
+        supervisor.start("signing", self._sign_ahead, self.foreseen)
 
     async def drain(self) -> None:
         """Returns once nothing is left to pass to another pod."""
@@ -107,18 +110,29 @@ class Bridge:
 
     async def send(self, batch: Sequence[Carried]) -> None:
         """Once, and only on the link that claimed the call."""
-        groups: dict[tuple[str, str | None], list[Dispatch]] = {}
-        for dispatch, claimed_by in batch:
-            groups.setdefault((dispatch.device, claimed_by), []).append(dispatch)
-        for (device, claimed_by), dispatches in groups.items():
-            link = self.links.get(device)
+        for link, dispatches in self._by_link(batch):
             try:
-                if link is None or link.nonce != claimed_by or link.wire.ended:
+                if link is None or link.wire.ended:
                     raise Refusal(Code.TRANSPORT, "The link to the device was lost.")
                 link.send(dispatches)
             except Refusal as refusal:
                 for dispatch in dispatches:
                     await self.hub.settlement.send(Settle(Move.interrupt(dispatch.call, refusal.message)))
+
+    async def _sign_ahead(self) -> None:
+        async for batches in self.foreseen.batches():
+            for batch in batches:
+                for link, dispatches in self._by_link(batch):
+                    if link:
+                        link.sign(dispatches)
+
+    def _by_link(self, batch: Sequence[Carried]) -> Iterator[tuple["Link | None", list[Dispatch]]]:
+        groups: dict[tuple[str, str | None], list[Dispatch]] = {}
+        for dispatch, claimed_by in batch:
+            groups.setdefault((dispatch.device, claimed_by), []).append(dispatch)
+        for (device, claimed_by), dispatches in groups.items():
+            link = self.links.get(device)
+            yield link if link and link.nonce == claimed_by else None, dispatches
 
 
 def offline(name: str) -> Refusal:

@@ -14,7 +14,7 @@ from gatepost.protocol.codec import Json, Message, to_json
 from gatepost.protocol.contracts import Contract
 from gatepost.protocol.digests import digest_bytes, digest_of
 from gatepost.protocol.errors import Code, Refusal
-from gatepost.protocol.frames import Progress
+from gatepost.protocol.frames import Progress, Signed
 from gatepost.protocol.schemas import mismatch
 from gatepost.protocol.states import State
 
@@ -103,6 +103,8 @@ class Dispatch:
     seconds: float
     kept: bool
     contract: Contract | None
+    capability: Signed | None = None
+    signed_at: int = 0
 
 
 @dataclass(slots=True)

@@ -32,6 +32,8 @@ from .settlement import Move, Settle
 SQL = load_queries(__file__)
 log = structlog.get_logger()
 
+_FRESH_MS = 100
+
 
 class Sent(msgspec.Struct, frozen=True):
     kept: bool
@@ -89,11 +91,23 @@ class Link:
         self.sent[dispatch.call] = Sent(dispatch.kept, dispatch.contract, trio.current_time() + dispatch.seconds)
         return self.nonce
 
+    def sign(self, dispatches: Sequence[Dispatch]) -> None:
+        """Signs those that have no fresh capability under the present key."""
+        now, key = self.now(), self.signer.id
+        due = [
+            dispatch
+            for dispatch in dispatches
+            if not (dispatch.capability and dispatch.capability.key == key and now - dispatch.signed_at < _FRESH_MS)
+        ]
+        signed = self.signer.sign_together(Purpose.CALL, [self._capability(dispatch, now) for dispatch in due])
+        for dispatch, capability in zip(due, signed, strict=True):
+            dispatch.capability, dispatch.signed_at = capability, now
+
     def send(self, dispatches: Sequence[Dispatch]) -> None:
-        now = self.now()
-        signed = self.signer.sign_together(Purpose.CALL, [self._capability(dispatch, now) for dispatch in dispatches])
-        for dispatch, capability in zip(dispatches, signed, strict=True):
-            self.wire.post(Call(dispatch.call, capability, dispatch.body))
+        self.sign(dispatches)
+        for dispatch in dispatches:
+            assert dispatch.capability
+            self.wire.post(Call(dispatch.call, dispatch.capability, dispatch.body))
 
     def _capability(self, dispatch: Dispatch, now: int) -> Capability:
         signer = self.signer

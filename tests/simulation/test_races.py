@@ -6,6 +6,7 @@ from unittest.mock import patch
 import pytest
 import trio
 
+from gatepost.capabilities.call import ARRIVAL_MS
 from gatepost.capabilities.keys import Signer
 from gatepost.daemon.hub.handshake import open_link
 from gatepost.daemon.hub.lease import publish_catalogue
@@ -13,7 +14,7 @@ from gatepost.daemon.runner.handshake import request_ticket
 from gatepost.daemon.wire import Wire
 from gatepost.protocol.digests import digest_of
 from gatepost.protocol.errors import Code, Refusal
-from gatepost.protocol.frames import Ack, Inquiry, PublishCatalogue
+from gatepost.protocol.frames import Ack, Call, Inquiry, PublishCatalogue
 from gatepost.protocol.requests.tokens import RevokeToken
 from gatepost.protocol.states import Event
 from tests.simulation.workload import play
@@ -183,4 +184,30 @@ async def test_a_late_welcome_does_not_leave_the_runner_behind_hub_time(world, w
     with patch("random.uniform", lambda low, high: min(high, 2.5)):
         await reconnect(world, device)
     await trio.sleep(0.1)
+    assert (await workload.request(device, "read")).state == "succeeded"
+
+
+@scripted
+async def test_a_read_that_was_signed_during_its_commit_leaves_only_if_admitted(world, workload, device):
+    hub, link, signed, posted = world.process.hub, world.link_to(device), [], []
+    sign, post = link.sign, link.wire.post
+    link.sign = lambda dispatches: (signed.extend(dispatches), sign(dispatches))
+    link.wire.post = lambda frame: (posted.append(frame), post(frame))
+    world.server.admin.execute("UPDATE tokens SET revoked = true; UPDATE devices SET serial = serial + 1")
+    assert not hub.authorities.last[link.device.id].tokens[workload.tokens["laptop"]["id"]].revoked
+    assert await workload.request(device, "read") is None
+    assert signed[0].capability
+    assert not any(isinstance(frame, Call) for frame in posted)
+    await workload.new_token(device)
+
+
+@scripted
+async def test_a_read_whose_commit_outlasts_its_capability_is_signed_again(world, workload, device):
+    rows = world.process.hub.db.rows
+
+    async def stalled(query, **parameters):
+        await trio.sleep(ARRIVAL_MS / 1000 + 1 if query.name == "admission.admit" else 0)
+        return await rows(query, **parameters)
+
+    world.process.hub.db.rows = stalled
     assert (await workload.request(device, "read")).state == "succeeded"
