@@ -48,6 +48,7 @@ class Reports:
         self._link: Link | None = None
         self._sent: dict[str, _Unacknowledged] = {}
         self._queued: OrderedDict[str, _Unacknowledged] = OrderedDict()
+        self._settling: dict[str, Report] = {}
         self._recovered = False
 
     def __contains__(self, call: str) -> bool:
@@ -77,7 +78,7 @@ class Reports:
     ) -> None:
         """Reports how a call on this link ended. What it says is true even if the journal cannot take it."""
         signed = await link.sign(_account(link, link.fence.link, call, reply, subject, salt), alone)
-        report = Report(signed, salt, reply.result, reply.artifacts)
+        report = self._settling[call] = Report(signed, salt, reply.result, reply.artifacts)
         self._sent.pop(call, None)  # A late reply replaces a doubt, whose acknowledgement must not overwrite it.
         self._queued.pop(call, None)
         size = len(reply.result or b"") + sum(len(artifact.data) for artifact in reply.artifacts)
@@ -86,7 +87,9 @@ class Reports:
             with suppress(Refusal):
                 await self._journal.settle(entry)
             entry = replace(entry, report=None)
-        self._add(call, _Unacknowledged(reply.outcome, report, entry))
+        if self._settling.get(call) is report:  # Or the late reply came during the doubt's flush.
+            del self._settling[call]
+            self._add(call, _Unacknowledged(reply.outcome, report, entry))
 
     async def repeat(self, link: Link, call: str, sent_on: str, otherwise: Reply) -> None:
         """Gives the stored answer for a call that is not running. With none, `otherwise` says that it never ran."""

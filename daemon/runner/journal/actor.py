@@ -145,7 +145,7 @@ class Journal:
         waiting = [put.done for put in puts if put.done]
         if waiting or len(puts) < len(batch) or self._held_bytes > _HELD_BYTES:
             await self._write(waiting)
-        for message in batch if len(puts) < len(batch) else ():
+        for message in batch:
             if isinstance(message, _Read):
                 await self._answer(message)
 
