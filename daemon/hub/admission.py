@@ -37,7 +37,8 @@ class Admission:
         bridge = self._hub.bridge
         async for batch in self.mailbox.batches():
             carried = [(draft.dispatch, draft.row.link) for draft, _ in batch if draft.dispatch]
-            await bridge.foreseen.send(carried)
+            for call in carried:
+                await bridge.foreseen.send(call)
             try:
                 admitted = await insert(self._hub.db, [draft for draft, _ in batch])
             except Refusal as refusal:

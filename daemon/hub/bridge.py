@@ -32,7 +32,7 @@ class Bridge:
         self.links: dict[str, Link] = {}
         """This pod's, by device id."""
         self.mailbox: Mailbox[Carried] = Mailbox(4096)
-        self.foreseen: Mailbox[list[Carried]] = Mailbox(16)
+        self.foreseen: Mailbox[Carried] = Mailbox(4096)
         """Calls whose commit is under way. They are signed meanwhile, and leave only if it admits them."""
 
     @property
@@ -120,11 +120,10 @@ class Bridge:
                     await self.hub.settlement.send(Settle(Move.interrupt(dispatch.call, refusal.message)))
 
     async def _sign_ahead(self) -> None:
-        async for batches in self.foreseen.batches():
-            for batch in batches:
-                for link, dispatches in self._by_link(batch):
-                    if link:
-                        link.sign(dispatches)
+        async for batch in self.foreseen.batches():
+            for link, dispatches in self._by_link(batch):
+                if link:
+                    link.sign(dispatches)
 
     def _by_link(self, batch: Sequence[Carried]) -> Iterator[tuple["Link | None", list[Dispatch]]]:
         groups: dict[tuple[str, str | None], list[Dispatch]] = {}

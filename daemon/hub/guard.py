@@ -27,6 +27,8 @@ from typing import Any
 import structlog
 import trio
 from hypercorn.config import Config
+from hypercorn.protocol.events import Event
+from hypercorn.protocol.http_stream import HTTPStream
 from hypercorn.protocol.ws_stream import WSStream
 from hypercorn.trio.worker_context import WorkerContext
 
@@ -36,7 +38,7 @@ from gatepost.protocol.errors import Refusal
 from .asgi import Asgi, Disconnected, Scope, Send, refuse
 from .budget import Share
 from .commons import Commons
-from .http1 import Http
+from .http1 import STREAM_ID, Http
 
 log = structlog.get_logger()
 
@@ -113,10 +115,9 @@ class Connection:
     ) -> None:
         self._app, self._commons, self._stream, self._patience = app, commons, stream, patience
         self._tcp = stream.transport_stream if isinstance(stream, trio.SSLStream) else stream
-        client, server = self._tcp.socket.getpeername()[:2], self._tcp.socket.getsockname()[:2]
-        ours: Any = self  # It is each stream's task group, and spawns the app itself.
-        shared = ours, config, context, ours, stream is not self._tcp, client, server
-        self._http = Http(self, lambda kind, send, number: kind(*shared, send, number), context, state)
+        self._config, self._context = config, context
+        self._client, self._server = self._tcp.socket.getpeername()[:2], self._tcp.socket.getsockname()[:2]
+        self._http = Http(self, context, state)
         self._reading = trio.CancelScope(relative_deadline=patience.head)
         self._writing = trio.CancelScope()
         self._idle, self._in_head, self._closing = True, True, False
@@ -141,6 +142,13 @@ class Connection:
     def close_if_idle(self) -> None:
         if self._idle:
             self.close()
+
+    def open_stream(
+        self, kind: type[HTTPStream | WSStream], send: Callable[[Event], Awaitable[None]]
+    ) -> HTTPStream | WSStream:
+        ours: Any = self  # It is the stream's task group, and spawns the app itself.
+        secure = self._stream is not self._tcp
+        return kind(ours, self._config, self._context, ours, secure, self._client, self._server, send, STREAM_ID)
 
     async def spawn_app(
         self, _app: object, _config: Config, scope: Scope, send: Callable[[_Message | None], Awaitable[None]]

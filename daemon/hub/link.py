@@ -92,7 +92,7 @@ class Link:
         return self.nonce
 
     def sign(self, dispatches: Sequence[Dispatch]) -> None:
-        """Signs those that have no fresh capability under the present key."""
+        """Signs those that lack a fresh capability under the present key. No call ever comes to two links."""
         now, key = self.now(), self.signer.id
         due = [
             dispatch

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from http import HTTPStatus
+from zlib import crc32
 
 import h11
 
@@ -19,7 +20,7 @@ SEEDS = [
 
 def check(data):
     ours = read(data, len(data) or 1)
-    assert ours == read(data, 1) == read(data, 7)
+    assert ours == read(data, 1 + len(data) // 100 + crc32(data) % 30)
     for (head, body, end), theirs in zip(ours, read_with_h11(data), strict=False):
         if end is End.OF_BODY:
             assert (head.method.encode(), head.target, head.version.encode(), _passed_on(head.headers), body) == theirs
@@ -28,9 +29,7 @@ def check(data):
 def read(data, step):
     """Each request's head and body, and the piece that ended it."""
     requests, found = Requests(), [[None, b"", None]]
-    for start in range(0, len(data), step):
-        requests.feed(data[start : start + step])
-    for piece in requests.pieces:
+    for piece in (piece for at in range(0, len(data), step) for piece in requests.read(data[at : at + step])):
         if isinstance(piece, Head):
             found[-1][0] = piece
         elif isinstance(piece, bytes):

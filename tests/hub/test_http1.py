@@ -1,12 +1,14 @@
 """How requests are read and responses framed, on a real socket."""
 
+import tracemalloc
+
 import h11
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzz.targets.http_requests import check, read
-from gatepost.daemon.hub.http1.requests import HEAD_BYTES, End
+from gatepost.daemon.hub.http1.requests import HEAD_BYTES, HEAD_FIELDS, End, Requests
 from tests.hub.served import client, serving, until_closed, upgrade
 
 POST = b"POST / HTTP/1.1\r\nHost: x\r\n"
@@ -63,14 +65,16 @@ def test_what_another_client_writes_is_read_whole_wherever_it_is_cut(method, tar
         (400, POST + CHUNKED + b"\r\n1\r\nab\r\n0\r\n\r\n"),
         (400, POST + b"X: a\nContent-Length: 5\r\n\r\n"),
         (400, POST + b"Host: y\r\n\r\n"),
+        (400, POST + CHUNKED + b"\r\n0\r\nConnection: close\r\n\r\n"),
         (400, b"GET / HTTP/1.1\r\n\r\n"),
         (400, b"GET /\xff HTTP/1.1\r\nHost: x\r\n\r\n"),
+        (431, POST + b"X:\r\n" * HEAD_FIELDS + b"\r\n"),
         (501, POST + b"Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n"),
         (501, b"POST / HTTP/1.0\r\n" + CHUNKED + b"\r\n0\r\n\r\n"),
         (501, b"CONNECT x:1 HTTP/1.1\r\nHost: x\r\n\r\n"),
         (505, b"GET / HTTP/2.0\r\nHost: x\r\n\r\n"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 async def test_a_request_that_could_be_read_two_ways_is_refused_with_all_behind_it(status, request_):
     async with serving() as site:
@@ -86,6 +90,17 @@ async def test_a_head_or_trailer_that_never_ends_is_refused(opening):
         assert (await exchange(site, POST + b"X: " + b"a" * (HEAD_BYTES - 99) + b"\r\n\r\n" + LAST)).count(
             b" 200 "
         ) == 2
+
+
+def test_requests_that_wait_their_turn_are_not_parsed_yet():
+    data = (POST + b"a:\r\n" * 100 + b"\r\n") * 600
+    tracemalloc.start()
+    try:
+        next(pieces := Requests().read(data))
+        assert tracemalloc.get_traced_memory()[1] < len(data)
+    finally:
+        tracemalloc.stop()
+    assert list(pieces).count(End.OF_BODY) == 600
 
 
 async def test_a_trailer_is_no_header():

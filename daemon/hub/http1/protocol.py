@@ -1,6 +1,6 @@
 """One connection's requests, each in its turn, and their responses."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any, Protocol
 
@@ -13,14 +13,15 @@ from hypercorn.trio.worker_context import WorkerContext
 from .requests import End, Head, Requests
 from .responses import Response
 
-_ID = 1
-_END_BODY, _CLOSED = events.EndBody(_ID), events.StreamClosed(_ID)
+STREAM_ID = 1
+_END_BODY, _CLOSED = events.EndBody(STREAM_ID), events.StreamClosed(STREAM_ID)
 _UNREAD = Head("GET", b"", "1.1", [])
 
 Stream = HTTPStream | WSStream
 
 
 class Socket(Protocol):
+    def open_stream(self, kind: type[Stream], send: Callable[[events.Event], Awaitable[None]]) -> Stream: ...
     def write(self, data: bytes) -> None: ...
     def flush(self) -> None: ...
     def set_idle(self, idle: bool) -> None: ...
@@ -28,14 +29,8 @@ class Socket(Protocol):
 
 
 class Http:
-    def __init__(
-        self,
-        socket: Socket,
-        open_stream: Callable[[type[Stream], Any, int], Stream],
-        context: WorkerContext,
-        state: Any,
-    ) -> None:
-        self._socket, self._open_stream, self._context, self._state = socket, open_stream, context, state
+    def __init__(self, socket: Socket, context: WorkerContext, state: Any) -> None:
+        self._socket, self._context, self._state = socket, context, state
         self._requests, self._request = Requests(), _UNREAD
         self._response: Response | None = None
         self._next = trio.lowlevel.ParkingLot()
@@ -51,18 +46,20 @@ class Http:
 
     async def receive(self, data: bytes) -> None:
         """A request that comes before the last has been answered waits here, so that no more is read meanwhile."""
-        self._requests.feed(data)
-        pieces = self._requests.pieces
-        while pieces and not self._closed:
-            if type(self.stream) is HTTPStream and not self.in_body:
+        for piece in self._requests.read(data):
+            while type(self.stream) is HTTPStream and not self.in_body:
                 await self._next.park()
-            elif isinstance(piece := pieces.popleft(), Head):
+            if self._closed:
+                return
+            if isinstance(piece, Head):
                 await self._begin(piece)
             elif isinstance(piece, HTTPStatus):
                 self._refuse(piece)
-            elif self.stream:
-                self.in_body &= piece is not End.OF_BODY
-                await self.stream.handle(events.Body(_ID, piece) if isinstance(piece, bytes) else _END_BODY)
+            elif isinstance(piece, End) and self.stream:
+                self.in_body = False
+                await self.stream.handle(_END_BODY)
+            elif isinstance(piece, bytes) and self.stream:
+                await self.stream.handle(events.Body(STREAM_ID, piece))
 
     async def end(self) -> None:
         """Tells the handler that nothing more will come."""
@@ -73,12 +70,12 @@ class Http:
     async def _begin(self, head: Head) -> None:
         self._socket.set_idle(False)
         self._request, self.in_body = head, not head.websocket
-        self.stream = self._open_stream(WSStream if head.websocket else HTTPStream, self._send, _ID)
+        self.stream = self._socket.open_stream(WSStream if head.websocket else HTTPStream, self._send)
         if head.expects_continue:
             self._socket.write(b"HTTP/1.1 100 \r\n\r\n")
         try:
             await self.stream.handle(
-                events.Request(_ID, head.headers, head.version, head.method, head.target, self._state)
+                events.Request(STREAM_ID, head.headers, head.version, head.method, head.target, self._state)
             )
         except UnicodeError:
             self.stream = None

@@ -1,13 +1,15 @@
-"""From a connection's bytes to its requests. llhttp parses; this adds the limit and the rules that it leaves open."""
+"""From a connection's bytes to its requests. llhttp parses; this adds the limits and the rules that it leaves open."""
 
-from collections import deque
+from collections.abc import Iterator
 from enum import Enum
 from http import HTTPStatus
 
 import msgspec
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-HEAD_BYTES = 64 << 10  # A token grows each time it is narrowed.
+HEAD_BYTES = 64 << 10
+HEAD_FIELDS = 256
+_STEP_BYTES = 8 << 10
 _LENGTH_DIGITS = 20
 
 
@@ -32,23 +34,27 @@ Piece = Head | bytes | End | HTTPStatus
 
 class Requests:
     def __init__(self) -> None:
-        self.pieces: deque[Piece] = deque()
+        self._pieces: list[Piece] = []
         self._parser = HttpRequestParser(self)
         self._target, self._headers = b"", list[tuple[bytes, bytes]]()
         self._unfinished = 0
         """Bytes since the last piece. httptools holds a head or a trailer whole, however long."""
+        self._body_left = 0
         self._upgrade: Head | None = None
         self._refused = False
 
-    def feed(self, data: bytes) -> None:
+    def read(self, data: bytes) -> Iterator[Piece]:
+        """Parses a step at a time, as its pieces are taken: parsed, pipelined requests are twenty times their size."""
         rest = memoryview(data)
         while rest and not self._refused:
             if self._upgrade:
-                self.pieces.append(bytes(rest))
+                yield bytes(rest)
                 return
-            rest = rest[self._parse(rest) :]
+            rest = rest[self._parse(rest[: max(_STEP_BYTES, self._body_left)]) :]
             if self._upgrade and not self._upgrade.websocket:
                 self._decline(self._upgrade)
+            pieces, self._pieces = self._pieces, []
+            yield from pieces
 
     def _parse(self, data: bytes | memoryview) -> int:
         """How many bytes it took."""
@@ -76,7 +82,7 @@ class Requests:
     def _add(self, piece: Piece) -> None:
         self._unfinished = 0
         if not self._refused:
-            self.pieces.append(piece)
+            self._pieces.append(piece)
 
     # httptools calls these.
 
@@ -88,6 +94,8 @@ class Requests:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers.append((name.lower(), value.rstrip(b" \t")))
+        if len(self._headers) > HEAD_FIELDS:
+            self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
 
     def on_headers_complete(self) -> None:
         parser, headers, self._headers = self._parser, self._headers, []  # Trailers must not join them.
@@ -106,13 +114,18 @@ class Requests:
             self._refuse(status)
         elif upgrade:
             self._upgrade = head
+        else:
+            self._body_left = int(fields.get(b"content-length", 0))
         if head.websocket or not upgrade:
             self._add(head)
 
     def on_body(self, part: bytes) -> None:
+        self._body_left -= len(part)
         self._add(part)
 
     def on_message_complete(self) -> None:
+        if any(name.endswith(b"connection") for name, _ in self._headers):  # llhttp would obey it, though a trailer.
+            self._refuse(HTTPStatus.BAD_REQUEST)
         if not self._upgrade:
             self._add(End.OF_BODY)
 
