@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import sys
 import tempfile
 from functools import partial
@@ -69,6 +70,7 @@ def _positive(kind):
 
 def main():
     options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no peer is left running.
     if options.alone:
         python, others = Path(sys.executable), []
     else:
