@@ -65,11 +65,10 @@ class Link:
 
     async def sign(self, receipt: Receipt, alone: bool) -> Signed:
         """Yields once unless its call is alone, so that the receipts of calls that end together share a signature."""
-        if alone:
-            return self.signer.sign(Purpose.RECEIPT, receipt)
         unsigned, signed, index = self._unsigned, self._signed, len(self._unsigned)
         unsigned.append(receipt)
-        await trio.lowlevel.checkpoint()
+        if not alone:
+            await trio.lowlevel.checkpoint()
         if not signed:
             self._unsigned, self._signed = [], []
             signed += self.signer.sign_together(Purpose.RECEIPT, unsigned)

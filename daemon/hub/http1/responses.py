@@ -13,7 +13,7 @@ from .requests import Head
 class Response:
     """Raises `ValueError` sooner than write what a client could take for more than one response."""
 
-    __slots__ = ("_chunked", "_left", "ended", "head", "last")
+    __slots__ = ("_chunked", "_ended", "_left", "head", "last")
 
     def __init__(self, request: Head, status: int, headers: Iterable[tuple[bytes, bytes]], last: bool) -> None:
         lines, fields = [b"HTTP/1.1 %d " % status, _date(int(time.time()))], {}
@@ -25,7 +25,7 @@ class Response:
         self._chunked = length is None and request.version == "1.1"
         self.last = last or not request.keep_alive or fields.get(b"connection") == b"close"
         """The connection closes after it."""
-        self.ended = False
+        self._ended = False
         if self._chunked:
             lines.append(b"transfer-encoding: chunked")
         if self.last and b"connection" not in fields:
@@ -36,7 +36,7 @@ class Response:
 
     @property
     def whole(self) -> bool:
-        return self._left == 0 or (self.ended and self._left is None)
+        return self._left == 0 or (self._ended and self._left is None)
 
     def body(self, data: bytes) -> bytes:
         if self._left is not None:
@@ -46,7 +46,7 @@ class Response:
         return b"%x\r\n%b\r\n" % (len(data), data) if self._chunked and data else data
 
     def end(self) -> bytes:
-        self.ended = True
+        self._ended = True
         return b"0\r\n\r\n" if self._chunked else b""
 
 

@@ -82,6 +82,11 @@ class Journal:
         self._reminder = Reminder(_HELD_SECONDS)
         self._resting = True
 
+    @property
+    def _idle(self) -> bool:
+        """Nothing is under way or queued, so a sender that acts for itself overtakes nobody."""
+        return self._resting and not self.mailbox
+
     async def admit(self, call: VerifiedCall, write: bool) -> Entry:
         """Does not wait: it is written no later than `dispatch`."""
         subject = to_json(Subject(call.capability.authority, call.capability.body_digest))
@@ -93,7 +98,7 @@ class Journal:
         """On return the record is written, and a write's is flushed. `alone` says that no call could share that."""
         done = Promise[None]()
         put = _PutCall(call.id, replace(admitted, phase=Phase.DISPATCHED), admitted.write, done)
-        if alone and not put.flush and self._resting and not self.mailbox and self._held_bytes <= _INLINE_BYTES:
+        if alone and not put.flush and self._idle and self._held_bytes <= _INLINE_BYTES:
             await self._handle([put])  # Such a commit never yields, so the actor cannot begin another meanwhile.
             await done.wait()
         else:
@@ -152,7 +157,7 @@ class Journal:
     async def _put(self, put: _Put) -> None:
         if put.done:
             await self.mailbox.ask(put, put.done)
-        elif self.mailbox or not self._resting:
+        elif not self._idle:
             await self.mailbox.send(put)
         else:
             self._hold(put)
@@ -160,8 +165,7 @@ class Journal:
                 await self._catch_up()
 
     async def _catch_up(self) -> None:
-        if self._holding:
-            await self.mailbox.send(_Due())
+        await self.mailbox.send(_Due())
 
     def _hold(self, put: _Put) -> None:
         changes = self._held
